@@ -1,0 +1,10 @@
+"""Exact, differentiable, batched regression on JAX.
+
+Names load on first use, so that importing the package, or asking the command for help, is quick.
+"""
+
+import lazy_loader
+
+__version__ = "0.1.0"
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,18 @@
+from . import losses as losses
+from . import plots as plots
+from . import quasar as quasar
+from .arrays import FitError as FitError
+from .derivatives import check_derivatives as check_derivatives
+from .features import polynomial_features as polynomial_features
+from .io.reading import read_spectra as read_spectra
+from .io.spectra import Spectra as Spectra
+from .models.families import Family as Family
+from .models.functional import fit_functional as fit_functional
+from .models.gda import fit_gda as fit_gda
+from .models.glm import fit_glm as fit_glm
+from .optimize import minimize as minimize
+from .smoothing import lowess as lowess
+from .smoothing import select_bandwidth as select_bandwidth
+from .smoothing import smooth as smooth
+
+__version__: str

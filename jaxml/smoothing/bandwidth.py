@@ -1,0 +1,250 @@
+"""`select_bandwidth`: exact leave-one-out cross-validation."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxml.arrays import Array, Boundary, FitError, divide, is_traced, namespace, repeat
+from jaxml.smoothing.batches import chunks, in_threads, rows_of
+from jaxml.smoothing.engine import fit_curves, in_buckets, with_weights
+from jaxml.smoothing.inputs import (
+    InvalidValues,
+    as_curves,
+    as_rows,
+    broken_curves,
+    check_values,
+    clean_on_host,
+    coordinates,
+    in_precision,
+    masked,
+    sort,
+)
+from jaxml.smoothing.local_fit import DOUBTFUL, Design
+from jaxml.smoothing.smoother import design_for
+from jaxml.smoothing.tiles import fit_by_tiles
+from jaxml.smoothing.windows import Curves, Plan, difference, require_affordable
+
+_PLAN = Plan(block=32, tile=112)
+_COARSE_CURVES = 16
+_COARSE_POINTS = 2048  # held out in the coarse search, over those curves
+_TOLERANCE = 2e-3  # a step in log bandwidth this small is the last
+_MAX_STEPS = 30
+
+
+def select_bandwidth(
+    x: Array,
+    y: Array,
+    *,
+    weights: Array = None,
+    degree: int = 1,
+    kernel: str = "gaussian",
+    per_curve: bool = False,
+) -> Array:
+    """The bandwidth for `smooth` with the least leave-one-out squared error.
+
+    The search runs from about half the typical spacing of `x` to ten times its span, and returns
+    that end if the error keeps falling towards it.
+
+    Args:
+        x, y, weights, degree, kernel: As in `smooth`.
+        per_curve: Choose for each curve on its own, rather than one bandwidth for all.
+
+    Returns:
+        A number, or an array with the batch shape of `y`, which is NaN for curves with too few
+        points.
+    """
+    design = design_for(kernel, degree)._replace(extras=("leverage",))
+    given = as_curves(x, y, weights, None, bandwidth=1.0)
+    boundary, batch = Boundary(given), given.y.shape[:-1]
+    if 0 in batch:
+        raise ValueError(f"y has shape {given.y.shape}, so there is no curve to choose from")
+    with boundary.computing(), np.errstate(all="ignore"):
+        given = given if boundary.traced else jax.tree.map(np.asarray, given)
+        curves = in_precision(as_rows(coordinates(given, boundary)), boundary.dtype(given.y))
+        if boundary.traced:
+            best = _choose_traced(curves, design, per_curve)
+        else:
+            try:
+                curves = clean_on_host(sort(curves, _PLAN)[0])
+            except InvalidValues:
+                check_values(given)
+                raise
+            best = _choose(_standardised(curves, per_curve), design, per_curve)
+            if np.isnan(best).all():
+                raise FitError(
+                    f"cross-validation at degree {degree} needs data at {degree + 2} distinct values"
+                    " of x or more; give a bandwidth, or lower the degree"
+                )
+    return boundary.result(best.astype(curves.y.dtype).reshape(batch if per_curve else ()))[()]
+
+
+def _standardised(curves: Curves, per_curve: bool) -> Curves:
+    """Centre each curve, and scale values and weights into range. The best bandwidth stays."""
+    xp, w, axis = namespace(curves.y), with_weights(curves).weights, -1 if per_curve else None
+
+    def near_one(array: Array) -> Array:
+        peak = xp.maximum(array.max(axis, keepdims=True), -array.min(axis, keepdims=True))
+        return (array / xp.where(peak > 0, peak, 1)).astype(curves.y.dtype, copy=False)
+
+    w = near_one(w)
+    total = w.sum(-1, keepdims=True)
+    mean = divide(xp.vecdot(w, curves.y)[:, None], total, total > 0)
+    return curves._replace(y=near_one(curves.y - mean), weights=w)
+
+
+@partial(jax.jit, static_argnames=("design", "with_slope", "careful"))
+def _leave_one_out(
+    curves: Curves, held: tuple[Array, Array], log_bandwidth: Array, design: Design, with_slope: bool, careful: bool = True
+) -> Array:
+    """Each curve's Σ w (y - fit without that point)² over the held-out (y, w), or its slope."""
+    y, w = held
+
+    def score(log_bandwidth: Array) -> Array:
+        sized = curves._replace(bandwidth=jnp.exp(log_bandwidth).astype(y.dtype))
+        fit = (fit_curves if careful else fit_by_tiles)(sized, design, _PLAN)
+        others = 1 - w * fit.leverage
+        # A point that its neighbours cannot predict is predicted by the curve's mean, zero.
+        predictable = (w > 0) & (others > jnp.finfo(y.dtype).eps ** 0.4)
+        residual = jnp.where(predictable, y - fit.value, y) * divide(1, others, predictable, 1)
+        spoilt = jnp.where((w > 0) & (fit.value == DOUBTFUL), jnp.nan, 1)
+        return (w * residual**2 * spoilt).sum(-1, keepdims=True)
+
+    if with_slope:
+        return jax.jvp(score, [log_bandwidth], [jnp.ones_like(log_bandwidth)])[1]
+    return score(log_bandwidth)
+
+
+def _scorer(curves: Curves, every: int, design: Design, per_curve: bool, with_slope: bool) -> Callable[[Array], Array]:
+    """The score or its slope as a function of log bandwidth, holding out `every`-th point."""
+
+    def held_out(curves: Curves) -> tuple[Curves, Curves]:
+        held = jax.tree.map(lambda array: array[:, ::every], curves)
+        return curves._replace(at=held.x if every > 1 else None), held
+
+    def total(scores: Array) -> Array:
+        return scores if per_curve else scores.sum(keepdims=True)
+
+    if is_traced(curves):
+        curves, held = held_out(curves)
+        return lambda t: total(_leave_one_out(curves, held[1:3], t, design, with_slope))
+
+    parts = [(rows, *map(in_buckets, held_out(rows_of(curves, rows)))) for rows in chunks(curves, _PLAN)]
+
+    def one_part(t: np.ndarray, part: tuple[slice, Curves, Curves]) -> np.ndarray:
+        rows, padded, held = part
+        t = t if len(t) == 1 else np.resize(t[rows], (len(padded.y), 1))
+        for careful in (False, True):  # the careful program is compiled only if it is needed
+            scores = np.asarray(_leave_one_out(padded, held[1:3], t, design, with_slope, careful))
+            if not np.isnan(scores).any():
+                break
+        return scores[: len(curves.y[rows])]
+
+    return lambda t: total(np.concatenate(in_threads(partial(one_part, t), parts)))
+
+
+def _limits(curves: Curves, design: Design, per_curve: bool) -> tuple[Array, Array, Array]:
+    """The range of log bandwidth to search, and whether there are points enough to search it."""
+    xp = namespace(curves.y)
+    gaps = difference(curves.x[:, 1:], curves.x[:, :-1], curves.x.real.dtype)
+    gaps = xp.concatenate([xp.zeros((len(gaps), 1), gaps.dtype), xp.where(gaps > 0, gaps, 0)], -1)
+    label = xp.cumsum(gaps > 0, -1)  # the same for tied points
+    latest = xp.maximum.accumulate(xp.where(curves.weights > 0, label, -1), axis=-1)
+    distinct = (latest[:, :1] >= 0) + (latest[:, 1:] > latest[:, :-1]).sum(-1, keepdims=True)
+    enough = distinct >= design.degree + 2
+    middle = gaps.shape[1] - 1 - label[:, -1:] // 2
+    spacing, span = xp.take_along_axis(xp.sort(gaps), middle, -1), gaps.sum(-1, keepdims=True)
+    usable = span > 0
+    if not per_curve:
+        spacing = xp.where(usable, spacing, np.inf).min(keepdims=True)
+        span, enough, usable = span.max(keepdims=True), enough.any(keepdims=True), usable.any()
+    narrowest = 0.4 if design.kernel.support > 1 else 1.1  # the neighbours must have some weight
+    return xp.log(xp.where(usable, narrowest * spacing, 1)), xp.log(xp.where(usable, 10 * span, 2)), enough
+
+
+class _Search(NamedTuple):
+    t: Array  # log bandwidth
+    low: Array  # the minimum is between low and high
+    high: Array
+    curvature: Array
+    last_t: Array
+    last_slope: Array
+    done: Array
+
+
+def _coarse(curves: Curves, design: Design, per_curve: bool, low: Array, high: Array) -> tuple[Array, Array]:
+    """Score a ladder of bandwidths; return the vertex and curvature of a parabola at the best."""
+    xp, (rows, n) = namespace(curves.y), curves.y.shape
+    if not per_curve and rows > _COARSE_CURVES and curves.share_windows and len(curves.weights) == 1:
+        # The score is quadratic in y, so random signed sums of curves keep it on average.
+        signs = np.random.default_rng(0).choice([-1, 1], (rows, 1)).astype(curves.y.dtype)
+        signed = signs * curves.y
+        curves = curves._replace(y=xp.stack([signed[i::_COARSE_CURVES].sum(0) for i in range(_COARSE_CURVES)]))
+    pooled = 1 if per_curve else min(len(curves.y), _COARSE_CURVES)
+    score = _scorer(curves, max(n * pooled // _COARSE_POINTS, 1), design, per_curve, with_slope=False)
+    rungs = math.ceil(math.log2(25 * n))
+    step = (high - low) / (rungs - 1)
+    ladder = low + step * xp.arange(rungs, dtype=step.dtype)[:, None, None]
+    scores = (np.stack([score(t) for t in ladder]) if xp is np else lax.map(score, ladder))[..., 0].T
+    # Of scores that differ only by rounding, take the smoothest.
+    blur = 1e3 * np.finfo(curves.y.dtype).eps ** 2 * n
+    best = rungs - 1 - (scores <= scores.min(-1, keepdims=True) + blur)[:, ::-1].argmax(-1, keepdims=True)
+    middle = xp.clip(best, 1, rungs - 2)
+    left, centre, right = (xp.take_along_axis(scores, middle + shift, -1) for shift in (-1, 0, 1))
+    bend = left - 2 * centre + right
+    vertex = best + divide(left - right, 2 * bend, (best == middle) & (bend > 0))
+    return (low + step * vertex).astype(step.dtype), (bend / step**2).astype(step.dtype)
+
+
+def _choose(curves: Curves, design: Design, per_curve: bool) -> Array:
+    xp, n = namespace(curves.y), curves.y.shape[1]
+    low, high, enough = _limits(curves, design, per_curve)
+    start, curvature = _coarse(curves, design, per_curve, low, high)
+    slope_at = _scorer(curves, 1, design, per_curve, with_slope=True)
+    flat = 1e3 * np.finfo(curves.y.dtype).eps ** 2 * n
+
+    def refine(search: _Search) -> _Search:
+        """A secant step on the slope, kept inside the bracket and within a factor of 2."""
+        t = search.t
+        if xp is np:
+            require_affordable(float(n) * n * min(20 * design.kernel.support * np.exp(t - high).max(), 1))
+        slope = slope_at(t).astype(t.dtype)
+        moved = t != search.last_t
+        curvature = xp.where(moved, divide(slope - search.last_slope, t - search.last_t, moved), search.curvature)
+        below, above = xp.where(slope < 0, t, search.low), xp.where(slope > 0, t, search.high)
+        step = xp.where(curvature > 0, divide(-slope, curvature, curvature > 0), -xp.sign(slope))
+        target = t + xp.clip(step, -math.log(2), math.log(2))
+        target = xp.clip(xp.where((below < target) & (target < above), target, (below + above) / 2), low, high)
+        target = xp.where(search.done | (abs(slope) <= flat), t, target)
+        done = (abs(target - t) < _TOLERANCE) & (moved | (target == t))
+        return _Search(target, below, above, curvature, t, slope, done)
+
+    zero = xp.zeros_like(start)
+    search = _Search(start, zero + low - 1, zero + high + 1, curvature, start, zero, (zero > 0) | ~enough)
+    best = repeat(_MAX_STEPS, refine, search, lambda search: search.done.all()).t
+    return xp.where(enough, xp.exp(best), np.nan)
+
+
+@partial(jax.jit, static_argnames=("design", "per_curve"))
+def _choose_traced(curves: Curves, design: Design, per_curve: bool) -> Array:
+    """The same search, differentiated through the condition that the slope is zero."""
+    broken = broken_curves(curves)
+    curves, _ = sort(curves, _PLAN)
+    curves = _standardised(masked(curves, jnp.isfinite(curves.y) & jnp.isfinite(curves.x)), per_curve)
+    best = _choose(lax.stop_gradient(curves), design, per_curve)
+    low, high, _ = _limits(lax.stop_gradient(curves), design, per_curve)
+    found = jnp.nan_to_num(jnp.log(best))
+    root = lax.custom_root(
+        lambda t: _scorer(curves, 1, design, per_curve, with_slope=True)(t).astype(t.dtype),
+        found,
+        solve=lambda _, t: t,
+        tangent_solve=lambda linear, b: b * divide(1, bend := linear(jnp.ones_like(b)), bend > 0),
+    )
+    inside = (low + _TOLERANCE < found) & (found < high - _TOLERANCE)
+    best = jnp.where(inside & ~jnp.isnan(best), jnp.exp(root), best)
+    return jnp.where(broken if per_curve else broken.any(), jnp.nan, best)

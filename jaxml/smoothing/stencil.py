@@ -1,0 +1,107 @@
+"""Window sums on an even grid, where every query has the same kernel weights.
+
+The curves lie end to end in one vector. Each sum is unrolled over the taps, so that the compiler
+fuses the sums and the solve into one pass over the data.
+"""
+
+from functools import partial, reduce
+from operator import add
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxml.arrays import Array, bucket, einsum, empty
+from jaxml.smoothing.local_fit import (
+    Design,
+    Fit,
+    dot,
+    hankel,
+    powers,
+    read_out,
+    solve_moments,
+)
+from jaxml.smoothing.windows import Curves, difference
+
+
+def fit_by_stencil(curves: Curves, design: Design, radius: int) -> Fit:
+    """Equal weights (None) give the value alone."""
+    x, y, w = curves.x, curves.y, curves.weights
+    rows, n = y.shape
+    step, h = difference(x[0, -1], x[0, 0], y.dtype) / (n - 1), curves.bandwidth[0, 0]
+    if w is None:
+        gap, line = 0, _end_to_end(y, 0, radius)
+        room = rows if isinstance(y, jax.Array) else max(bucket(rows, 256), len(line) // 512)
+        fit = _filter(line, n, step, h, design, radius, room)
+    else:
+        gap = radius  # zero weights keep neighbouring curves apart
+        lines = _end_to_end(w, gap, radius), _end_to_end(w * y, gap, radius)
+        fit = _weighted(*lines, step, h, design, radius)
+    if isinstance(y, np.ndarray):
+        fit = jax.tree.map(np.asarray, fit)
+    return jax.tree.map(lambda line: line[: rows * (n + gap)].reshape(rows, -1)[:, :n], fit)
+
+
+def _end_to_end(array: Array, gap: int, margin: int) -> Array:
+    """The rows in one vector, with `gap` zeros after each and at least `margin` at either end."""
+    if isinstance(array, jax.Array):
+        line = jnp.pad(jnp.pad(array, ((0, 0), (0, gap))).ravel(), margin)
+        return lax.optimization_barrier(line)  # or it would be recomputed at every tap
+    rows, n = array.shape
+    end = margin + rows * (n + gap)
+    line = empty((bucket(end - margin, 2**17) + 2 * margin,), array.dtype)
+    table = line[margin:end].reshape(rows, -1)
+    table[:, :n] = array
+    line[:margin] = line[end:] = table[:, n:] = 0
+    return line
+
+
+def _correlate(line: Array, taps: Array, odd: int) -> Array:
+    """Σ taps[|j|] line[i + j], with the sign of j if `odd`."""
+    radius = len(taps) - 1
+
+    def shifted(j: int) -> Array:
+        return lax.slice_in_dim(line, radius + j, len(line) - radius + j)
+
+    pair = lax.sub if odd else lax.add
+    terms = [pair(shifted(j), shifted(-j)) for j in range(radius, 0, -1)] + [shifted(0)]
+    return reduce(add, map(lax.mul, terms, jnp.unstack(taps)[::-1]))
+
+
+@partial(jax.jit, static_argnames=("design", "radius"))
+def _weighted(w: Array, wy: Array, step: Array, h: Array, design: Design, radius: int) -> Fit:
+    u = jnp.arange(radius + 1, dtype=w.dtype) * step / h
+    k = design.kernel(u)
+
+    def sums(line: Array, weight: Array, count: int) -> list[Array]:
+        taps = powers(weight, jnp.where(k > 0, u, 0), count)
+        return [_correlate(line, row, power % 2) for power, row in enumerate(taps)]
+
+    solution = solve_moments(design, sums(w, k, design.weight_moments), 0, h, h)
+    value = dot(solution.a, sums(wy, k, design.degree + 1))
+    squared_gram = hankel(sums(w, k**2, design.variance_moments), design.degree)
+    return read_out(design, solution, value, squared_gram)
+
+
+@partial(jax.jit, static_argnames=("design", "radius", "rows"))
+def _filter(line: Array, n: int, step: Array, h: Array, design: Design, radius: int, rows: int) -> Fit:
+    """With equal weights, the smoother matrix of one window's width says everything: its middle
+    row serves the interior, and the others serve the two ends of each curve."""
+    width = 2 * radius + 1
+    index = jnp.arange(width, dtype=line.dtype)
+    u = (index[:, None] - index) * step / h
+    k = design.kernel(u)
+    terms = powers(k, jnp.where(k > 0, u, 0), design.weight_moments)
+    solution = solve_moments(design, list(jnp.stack(terms).sum(1)), 0, h, h)
+    matrix = dot(solution.a, terms)
+    marks = read_out(design, solution, jnp.zeros_like(index), []).value  # 0, NaN or DOUBTFUL
+
+    value = _correlate(line, matrix[radius:, radius], design.derivative % 2) + marks[radius]
+    starts = (jnp.arange(rows) * n + jnp.array([[0], [1]]) * (n - width)).astype(jnp.int32)
+    ends = jax.vmap(jax.vmap(lambda start: lax.dynamic_slice(line, [start + radius], [width])))(starts)
+    sides = jnp.stack([matrix[:, :radius], matrix[:, -radius:]])
+    edges = einsum("scp,spq->scq", ends, sides) + jnp.stack([marks[:radius], marks[-radius:]])[:, None]
+    places = starts + jnp.array([[0], [radius + 1]], jnp.int32)
+    numbers = lax.ScatterDimensionNumbers((2,), (), (0,))
+    return Fit(lax.scatter(value, places[..., None], edges, numbers, mode="drop"))

@@ -215,3 +215,30 @@ def repeat(count: int, step: Callable[[T], T], state: T, done: Callable[[T], Arr
             break
         state = step(state)
     return state
+
+
+def _is_list_of_numbers(node: Any) -> bool:
+    return isinstance(node, list) and all(
+        isinstance(item, numbers.Number) or _is_list_of_numbers(item) for item in node
+    )
+
+
+def as_floats(tree: Any, name: str) -> Any:
+    """A pytree of floating-point arrays. A list of numbers counts as one array."""
+
+    def convert(leaf: Any) -> Array:
+        array = as_real(name, leaf)
+        return array.astype(float_type(array), copy=False)
+
+    return jax.tree.map(convert, tree, is_leaf=_is_list_of_numbers)
+
+
+def as_arguments(args: Any) -> tuple[Any, ...]:
+    """A loss's further arguments, as pytrees of arrays that keep their types."""
+    if not isinstance(args, (tuple, list)):
+        raise ValueError("args must be a tuple; for one argument, write args=(data,)")
+
+    def convert(leaf: Any) -> Any:
+        return leaf if isinstance(leaf, (numbers.Number, jax.Array)) else as_real("args", leaf)
+
+    return jax.tree.map(convert, tuple(args), is_leaf=_is_list_of_numbers)

@@ -5,7 +5,6 @@ fuses the sums and the solve into one pass over the data.
 """
 
 from functools import partial, reduce
-from operator import add
 
 import jax
 import jax.numpy as jnp
@@ -32,45 +31,48 @@ def fit_by_stencil(curves: Curves, design: Design, radius: int) -> Fit:
     step, h = difference(x[0, -1], x[0, 0], y.dtype) / (n - 1), curves.bandwidth[0, 0]
     if w is None:
         gap, line = 0, _end_to_end(y, 0, radius)
-        room = rows if isinstance(y, jax.Array) else max(bucket(rows, 256), len(line) // 512)
+        room = rows if isinstance(y, jax.Array) else bucket(max(rows, min(len(line) // 512, 64)), 256)
         fit = _filter(line, n, step, h, design, radius, room)
     else:
         gap = radius  # zero weights keep neighbouring curves apart
-        lines = _end_to_end(w, gap, radius), _end_to_end(w * y, gap, radius)
-        fit = _weighted(*lines, step, h, design, radius)
+        lines = _end_to_end(w, gap, radius), _end_to_end(y, gap, radius, times=w)
+        # XLA fuses only towards one output, so a pass for each beats a pass for all.
+        fields = ("value", *design.extras)
+        fit = Fit(**{name: _weighted(*lines, step, h, design, radius, name) for name in fields})
     if isinstance(y, np.ndarray):
         fit = jax.tree.map(np.asarray, fit)
     return jax.tree.map(lambda line: line[: rows * (n + gap)].reshape(rows, -1)[:, :n], fit)
 
 
-def _end_to_end(array: Array, gap: int, margin: int) -> Array:
+def _end_to_end(array: Array, gap: int, margin: int, times: Array = 1) -> Array:
     """The rows in one vector, with `gap` zeros after each and at least `margin` at either end."""
     if isinstance(array, jax.Array):
-        line = jnp.pad(jnp.pad(array, ((0, 0), (0, gap))).ravel(), margin)
+        line = jnp.pad(jnp.pad(array * times, ((0, 0), (0, gap))).ravel(), margin)
         return lax.optimization_barrier(line)  # or it would be recomputed at every tap
     rows, n = array.shape
     end = margin + rows * (n + gap)
     line = empty((bucket(end - margin, 2**17) + 2 * margin,), array.dtype)
     table = line[margin:end].reshape(rows, -1)
-    table[:, :n] = array
+    np.multiply(array, times, out=table[:, :n])
     line[:margin] = line[end:] = table[:, n:] = 0
     return line
 
 
-def _correlate(line: Array, taps: Array, odd: int) -> Array:
-    """Σ taps[|j|] line[i + j], with the sign of j if `odd`."""
+def _correlate(line: Array, taps: Array, odd: int, chains: int = 1) -> Array:
+    """Σ taps[|j|] line[i + j], with the sign of j if `odd`, in independent `chains` of additions."""
     radius = len(taps) - 1
 
     def shifted(j: int) -> Array:
         return lax.slice_in_dim(line, radius + j, len(line) - radius + j)
 
     pair = lax.sub if odd else lax.add
-    terms = [pair(shifted(j), shifted(-j)) for j in range(radius, 0, -1)] + [shifted(0)]
-    return reduce(add, map(lax.mul, terms, jnp.unstack(taps)[::-1]))
+    points = [shifted(0)] + [pair(shifted(j), shifted(-j)) for j in range(1, radius + 1)]
+    terms = list(map(lax.mul, points, jnp.unstack(taps)))[::-1]  # smallest first
+    return reduce(lax.add, [reduce(lax.add, terms[i::chains]) for i in range(chains)])
 
 
-@partial(jax.jit, static_argnames=("design", "radius"))
-def _weighted(w: Array, wy: Array, step: Array, h: Array, design: Design, radius: int) -> Fit:
+@partial(jax.jit, static_argnames=("design", "radius", "field"))
+def _weighted(w: Array, wy: Array, step: Array, h: Array, design: Design, radius: int, field: str) -> Array:
     u = jnp.arange(radius + 1, dtype=w.dtype) * step / h
     k = design.kernel(u)
 
@@ -81,7 +83,7 @@ def _weighted(w: Array, wy: Array, step: Array, h: Array, design: Design, radius
     solution = solve_moments(design, sums(w, k, design.weight_moments), 0, h, h)
     value = dot(solution.a, sums(wy, k, design.degree + 1))
     squared_gram = hankel(sums(w, k**2, design.variance_moments), design.degree)
-    return read_out(design, solution, value, squared_gram)
+    return getattr(read_out(design, solution, value, squared_gram), field)
 
 
 @partial(jax.jit, static_argnames=("design", "radius", "rows"))
@@ -97,7 +99,7 @@ def _filter(line: Array, n: int, step: Array, h: Array, design: Design, radius: 
     matrix = dot(solution.a, terms)
     marks = read_out(design, solution, jnp.zeros_like(index), []).value  # 0, NaN or DOUBTFUL
 
-    value = _correlate(line, matrix[radius:, radius], design.derivative % 2) + marks[radius]
+    value = _correlate(line, matrix[radius:, radius], design.derivative % 2, chains=4) + marks[radius]
     starts = (jnp.arange(rows) * n + jnp.array([[0], [1]]) * (n - width)).astype(jnp.int32)
     ends = jax.vmap(jax.vmap(lambda start: lax.dynamic_slice(line, [start + radius], [width])))(starts)
     sides = jnp.stack([matrix[:, :radius], matrix[:, -radius:]])

@@ -1,0 +1,86 @@
+"""`polynomial_features`: the monomials of a data matrix."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxml.arrays import Array, as_real, float_type, namespace, require_memory, whole_number
+
+MAX_COLUMNS = 100_000
+
+
+def column_names(X: Any, count: int) -> tuple[str, ...]:
+    """A data frame's or a series's names, or x1, x2, ..."""
+    names = getattr(X, "columns", [X.name] if getattr(X, "name", None) is not None else None)
+    return tuple(f"x{j + 1}" for j in range(count)) if names is None else tuple(map(str, names))
+
+
+def polynomial_features(
+    X: Array,
+    degree: int,
+    *,
+    max_power: int | Sequence[int] | None = None,
+    constant: bool = False,
+    return_names: bool = False,
+) -> Any:
+    """Every product of at most `degree` variables, lowest degree first.
+
+    Args:
+        X: `(..., m, p)`, or `(m,)` for one variable.
+        degree: The highest total degree.
+        max_power: The highest power of any one variable, or a cap for each.
+        constant: Start with a column of ones. `fit_glm` adds its own.
+        return_names: Return `(features, names)`, with names such as "x1^2 x3".
+    """
+    data = as_real("X", X)
+    if data.ndim == 0:
+        raise ValueError("X must have a row per example; got a single number")
+    data = (data[:, None] if data.ndim == 1 else data).astype(float_type(data), copy=False)
+    xp, p, degree = namespace(data), data.shape[-1], whole_number("degree", degree, 0)
+    caps = np.ravel(degree if max_power is None else max_power).tolist()
+    if len(caps) not in (1, p):
+        raise ValueError(f"max_power has {len(caps)} entries; give one, or one per variable ({p})")
+    caps = [whole_number("max_power", cap, 0) for cap in caps] * (1 if len(caps) == p else p)
+    monomials = list(itertools.islice(_monomials(caps, degree), MAX_COLUMNS + 1))
+    if len(monomials) > MAX_COLUMNS:
+        raise ValueError(f"these monomials number over {MAX_COLUMNS:,}; lower degree or max_power")
+    require_memory("the features", data[..., :1].size * len(monomials) * data.itemsize)
+
+    variables = xp.moveaxis(data, -1, 0)
+    if xp is np:  # each column is a lower one times a variable, written in place
+        variables = np.ascontiguousarray(variables)
+        columns = np.empty((len(monomials), *data.shape[:-1]), data.dtype)
+        columns[0], place = 1, {monomial: i for i, monomial in enumerate(monomials)}
+        for monomial, column in zip(monomials[1:], columns[1:], strict=True):
+            (*rest, (variable, power)) = monomial
+            lower = (*rest, (variable, power - 1)) if power > 1 else tuple(rest)
+            np.multiply(columns[place[lower]], variables[variable], out=column)
+    else:
+        factors = [[j for j, power in monomial for _ in range(power)] for monomial in monomials]
+        table = np.array([row + [p] * (len(factors[-1]) - len(row)) for row in factors], int)
+        columns = xp.concatenate([variables, xp.ones_like(variables[:1])])[table].prod(1)
+    first = 0 if constant else 1
+    features = xp.moveaxis(columns[first:], 0, -1)
+    if not return_names:
+        return features
+    names = column_names(X, p)
+    return features, [
+        " ".join(names[j] + (f"^{power}" if power > 1 else "") for j, power in monomial) or "1"
+        for monomial in monomials[first:]
+    ]
+
+
+def _monomials(caps: list[int], degree: int) -> Iterator[tuple[tuple[int, int], ...]]:
+    """As (variable, power) pairs, by degree and then in dictionary order."""
+    level: list[tuple[tuple[int, int], ...]] = [()]
+    yield ()
+    for _ in range(min(degree, sum(caps))):
+        lower, level = level, []
+        for monomial in lower:
+            last, power = monomial[-1] if monomial else (-1, 0)
+            raised = [(*monomial[:-1], (last, power + 1))] if 0 < power < caps[last] else []
+            extended = raised + [(*monomial, (j, 1)) for j in range(last + 1, len(caps)) if caps[j]]
+            level += extended
+            yield from extended

@@ -1,0 +1,125 @@
+"""Gradients and Hessians of the losses, derived by hand and written in plain NumPy.
+
+They share no code with `losses`, so each checks the other. `docs/derivations.md` derives them.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy import ndarray
+
+
+def _sigmoid(z: ndarray) -> ndarray:
+    return np.exp(-np.logaddexp(0, -z))
+
+
+def squared_grad(params: ndarray, X: ndarray, y: ndarray) -> ndarray:
+    return X.T @ (X @ params - y) / len(y)
+
+
+def squared_hessian(params: ndarray, X: ndarray, y: ndarray) -> ndarray:
+    return X.T @ X / len(y)
+
+
+def weighted_squared_grad(params: ndarray, X: ndarray, y: ndarray, weights: ndarray) -> ndarray:
+    return X.T @ (weights * (X @ params - y)) / weights.sum()
+
+
+def weighted_squared_hessian(params: ndarray, X: ndarray, y: ndarray, weights: ndarray) -> ndarray:
+    return (X.T * weights) @ X / weights.sum()
+
+
+def absolute_grad(params: ndarray, X: ndarray, y: ndarray) -> ndarray:
+    return X.T @ np.sign(X @ params - y) / len(y)
+
+
+def absolute_hessian(params: ndarray, X: ndarray, y: ndarray) -> ndarray:
+    return np.zeros((len(params), len(params)))
+
+
+def logistic_grad(params: ndarray, X: ndarray, y: ndarray) -> ndarray:
+    sign = np.where(y > 0, 1, -1)
+    return -X.T @ (sign * _sigmoid(-sign * (X @ params))) / len(y)
+
+
+def logistic_hessian(params: ndarray, X: ndarray, y: ndarray) -> ndarray:
+    z = X @ params
+    return (X.T * _sigmoid(z) * _sigmoid(-z)) @ X / len(y)
+
+
+def cost_sensitive_logistic_grad(params: ndarray, X: ndarray, y: ndarray, cost: float) -> ndarray:
+    z = X @ params
+    return X.T @ np.where(y > 0, -cost * _sigmoid(-z), _sigmoid(z)) / len(y)
+
+
+def cost_sensitive_logistic_hessian(params: ndarray, X: ndarray, y: ndarray, cost: float) -> ndarray:
+    z = X @ params
+    return (X.T * np.where(y > 0, cost, 1) * _sigmoid(z) * _sigmoid(-z)) @ X / len(y)
+
+
+def exponential_family_grad(params: ndarray, X: ndarray, y: ndarray, mean: Callable[[ndarray], ndarray]) -> ndarray:
+    """`mean` is a′(η)."""
+    return X.T @ (mean(X @ params) - y) / len(y)
+
+
+def exponential_family_hessian(params: ndarray, X: ndarray, y: ndarray, variance: Callable[[ndarray], ndarray]) -> ndarray:
+    """`variance` is a″(η)."""
+    return (X.T * variance(X @ params)) @ X / len(y)
+
+
+def poisson_grad(params: ndarray, X: ndarray, y: ndarray) -> ndarray:
+    return exponential_family_grad(params, X, y, np.exp)
+
+
+def poisson_hessian(params: ndarray, X: ndarray, y: ndarray) -> ndarray:
+    return exponential_family_hessian(params, X, y, np.exp)
+
+
+def l2_penalty_grad(params: ndarray, strength: float = 1.0) -> ndarray:
+    return strength * params
+
+
+def l2_penalty_hessian(params: ndarray, strength: float = 1.0) -> ndarray:
+    return strength * np.eye(len(params))
+
+
+def _gda_terms(params: tuple[ndarray, ...], X: ndarray, y: ndarray) -> tuple[ndarray, ...]:
+    """The classes' shares π, P = Σ⁻¹, each class's P Σᵢ rᵢ / m, and Q = P (Σᵢ rᵢrᵢᵀ / m) P."""
+    _, means, covariance = params
+    member = np.array([y <= 0, y > 0], dtype=float)
+    P = np.linalg.inv((covariance + covariance.T) / 2)
+    whitened = (X - member.T @ means) @ P
+    return member.mean(1), P, member @ whitened / len(y), whitened.T @ whitened / len(y)
+
+
+def gda_grad(params: tuple[ndarray, ...], X: ndarray, y: ndarray) -> tuple[ndarray, ...]:
+    share, P, pull, Q = _gda_terms(params, X, y)
+    return share[0] / (1 - params[0]) - share[1] / params[0], -pull, (P - Q) / 2
+
+
+def gda_hessian(params: tuple[ndarray, ...], X: ndarray, y: ndarray) -> ndarray:
+    """In the order of the flattened parameters: prior, means, covariance."""
+    share, P, pull, Q = _gda_terms(params, X, y)
+    p = len(P)
+    symmetric = (np.eye(p * p) + np.eye(p * p).reshape(p, p, -1).swapaxes(0, 1).reshape(p * p, -1)) / 2
+    mixed = np.vstack([np.kron(P, row) for row in pull]) @ symmetric
+    hessian = np.zeros((1 + 2 * p + p * p,) * 2)
+    hessian[0, 0] = share[0] / (1 - params[0]) ** 2 + share[1] / params[0] ** 2
+    hessian[1:, 1:] = np.block([
+        [np.kron(np.diag(share), P), mixed],
+        [mixed.T, (np.kron(P, Q) + np.kron(Q, P) - np.kron(P, P)) @ symmetric / 2],
+    ])
+    return hessian
+
+
+def factor_model_grad(params: tuple[ndarray, ndarray], values: ndarray, weights: ndarray) -> tuple[ndarray, ndarray]:
+    """Of `losses.factor_model`, one curve at a time, from the full covariance C = F Fᵀ + W⁻¹."""
+    mean, factors = params
+    d_mean, d_factors = np.zeros_like(mean), np.zeros_like(factors)
+    for value, weight in zip(values, weights, strict=True):
+        seen = weight > 0
+        inverse = np.linalg.inv(factors[seen] @ factors[seen].T + np.diag(1 / weight[seen]))
+        alpha = inverse @ (value[seen] - mean[seen])
+        d_mean[seen] -= alpha
+        d_factors[seen] += (inverse - np.outer(alpha, alpha)) @ factors[seen]
+    return d_mean / len(values), d_factors / len(values)

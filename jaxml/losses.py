@@ -1,0 +1,146 @@
+"""Losses, as pure functions of `(params, X, y)`: means over the m examples, with no intercept.
+
+`params` is `(p,)`, `X` is `(m, p)` and `y` is `(m,)`. `hand_derived` has their derivatives.
+"""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.stats import multivariate_normal
+
+from jaxml.arrays import Array, Boundary, as_floats, float_type, matmul, namespace, require
+
+__all__ = [
+    "absolute",
+    "cost_sensitive_logistic",
+    "exponential_family",
+    "gda",
+    "l2_penalty",
+    "logistic",
+    "poisson",
+    "softplus",
+    "squared",
+    "weighted_squared",
+]
+
+
+def _loss(formula: Callable[..., Array]) -> Callable[..., Array]:
+    """Let a formula take NumPy arrays too, and answer in kind."""
+
+    def convert(value: Any) -> Any:
+        return value if callable(value) else as_floats(value, f"an argument of {formula.__name__}")
+
+    @wraps(formula)
+    def loss(*args: Any, **options: Any) -> Array:
+        args, options = tuple(map(convert, args)), {k: convert(v) for k, v in options.items()}
+        boundary = Boundary(args, options)
+        with boundary.computing():
+            return boundary.result(formula(*args, **options))
+
+    return loss
+
+
+def _check_shapes(p: tuple[int, ...], X: Array, **per_example: Array) -> None:
+    if X.ndim != 2 or X.shape[1:] != p:
+        raise ValueError(f"X has shape {X.shape} and params {p}; they must be (m, p) and (p,)")
+    for name, array in per_example.items():
+        if array.shape != X.shape[:1]:
+            raise ValueError(f"{name} has shape {array.shape}; it must be {X.shape[:1]}, to match X")
+
+
+def _linear(params: Array, X: Array, **per_example: Array) -> Array:
+    _check_shapes(jnp.asarray(params).shape, X, **per_example)
+    return matmul(X, jnp.asarray(params))
+
+
+def positive_class(y: Array) -> Array:
+    """1 for the positive class and 0 for the other, from {0, 1}, {-1, 1} or boolean labels."""
+    xp = namespace(y)
+    negative = xp.where((y == -1).any(-1, keepdims=True), -1, 0)
+    valid = (y == 1) | (y == negative)
+    require(valid, "y", y, "labels must be all 0 or 1, all -1 or 1, or booleans")
+    return xp.where(valid, (y == 1).astype(float_type(y)), xp.nan)
+
+
+@jax.custom_jvp
+def softplus(z: Array) -> Array:
+    """log(1 + eᶻ), with derivatives that are exact at zero and far from it."""
+    return jnp.maximum(z, 0) + jnp.log1p(jnp.exp(-abs(z)))
+
+
+@jax.custom_jvp
+def _sigmoid(z: Array) -> Array:
+    small = jnp.exp(-abs(z))
+    return jnp.where(z > 0, 1, small) / (1 + small)
+
+
+softplus.defjvps(lambda dz, _, z: dz * _sigmoid(z))
+_sigmoid.defjvps(lambda dz, sigmoid, z: dz * sigmoid * _sigmoid(-z))
+
+
+@_loss
+def squared(params: Array, X: Array, y: Array) -> Array:
+    """½ mean (θ·x - y)²."""
+    return jnp.mean((_linear(params, X, y=y) - y) ** 2) / 2
+
+
+@_loss
+def weighted_squared(params: Array, X: Array, y: Array, weights: Array) -> Array:
+    """½ Σ w (θ·x - y)² / Σ w."""
+    return jnp.average((_linear(params, X, y=y, weights=weights) - y) ** 2, weights=weights) / 2
+
+
+@_loss
+def absolute(params: Array, X: Array, y: Array) -> Array:
+    """mean |θ·x - y|. A residual of zero has slope zero."""
+    residual = _linear(params, X, y=y) - y
+    return jnp.mean(jnp.sign(residual) * residual)
+
+
+@_loss
+def logistic(params: Array, X: Array, y: Array) -> Array:
+    """mean log(1 + exp(-s θ·x)), with s = ±1 the class. Labels are {-1, 1}, {0, 1} or booleans."""
+    return jnp.mean(softplus(-_linear(params, X, y=y) * (2 * positive_class(y) - 1)))
+
+
+@_loss
+def cost_sensitive_logistic(params: Array, X: Array, y: Array, cost: Array) -> Array:
+    """The logistic loss with each positive example's term, its false negative, times `cost`."""
+    z, y = _linear(params, X, y=y), positive_class(y)
+    return jnp.mean(cost * y * softplus(-z) + (1 - y) * softplus(z))
+
+
+@_loss
+def exponential_family(params: Array, X: Array, y: Array, log_partition: Callable[[Array], Array]) -> Array:
+    """mean a(η) - y η with η = θ·x: the negative log-likelihood, less its base measure."""
+    eta = _linear(params, X, y=y)
+    return jnp.mean(log_partition(eta) - y * eta)
+
+
+def poisson(params: Array, X: Array, y: Array) -> Array:
+    """mean exp(η) - y η: the Poisson negative log-likelihood, less the constant log y!."""
+    return exponential_family(params, X, y, jnp.exp)
+
+
+@_loss
+def gda(params: tuple[Array, Array, Array], X: Array, y: Array) -> Array:
+    """-mean log p(x, y) for two Gaussian classes.
+
+    `params` is `(prior, means, covariance)`: the positive class's probability, the `(2, p)` means
+    with the negative class first, and the shared covariance, whose symmetric part is used.
+    """
+    prior, means, covariance = params
+    _check_shapes(means.shape[1:], X, y=y)
+    y = positive_class(y)
+    mean = jnp.where(y[:, None] == 1, means[1], means[0])
+    log_density = multivariate_normal.logpdf(X, mean, (covariance + covariance.T) / 2)
+    return -jnp.mean(log_density + y * jnp.log(prior) + (1 - y) * jnp.log1p(-prior))
+
+
+@_loss
+def l2_penalty(params: Any, strength: Array = 1.0) -> Array:
+    """½ strength ‖θ‖², over every leaf of `params`."""
+    return strength * sum(jnp.sum(leaf**2) for leaf in jax.tree.leaves(params)) / 2

@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.optimize import minimize_scalar
+
+from jaxml import FitError, select_bandwidth
+
+
+def left_out_error(h, x, y, w):
+    """Refit a line without each point in turn."""
+    total = 0.0
+    for i in np.flatnonzero(w):
+        kernel = np.exp(-((x - x[i]) ** 2) / (2 * h**2)) * w * (np.arange(len(x)) != i)
+        total += w[i] * ((np.polyfit(x - x[i], y.T, 1, w=np.sqrt(kernel))[1] - y[..., i]) ** 2).sum()
+    return total
+
+
+def best_by_refitting(x, y, w):
+    return minimize_scalar(left_out_error, bounds=(1, 20), args=(x, y, w), method="bounded").x
+
+
+def test_course_training_set(course_spectra):
+    assert select_bandwidth(*course_spectra) == pytest.approx(4.0386, abs=2e-4)
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_pooled_choice_minimises_the_refitted_error(tied, rng):
+    x = rng.permutation(np.arange(100.0) // 2 * 2 if tied else np.arange(100) + rng.uniform(0, 0.5, 100))
+    y, w = np.sin(x / 8) + 0.5 * rng.normal(size=(20, 100)), rng.uniform(0, 2, 100).round(1)
+    assert select_bandwidth(x, y, weights=w) == pytest.approx(best_by_refitting(x, y, w), rel=1e-3)
+
+
+def test_per_curve_choice(rng):
+    x = np.arange(100.0)
+    y = np.sin(x / [[5], [10], [15], [7]]) + 0.4 * rng.normal(size=(4, 100))
+    y[3, 1:] = np.nan
+    expected = [best_by_refitting(x, row, np.ones(100)) for row in y[:3]]
+    assert_allclose(select_bandwidth(x, y, per_curve=True), [*expected, np.nan], rtol=2e-3)
+
+
+def test_optimum_at_either_extreme():
+    x = np.arange(100.0)
+    assert select_bandwidth(x, np.sin(x / 5)) == pytest.approx(0.4, rel=0.01)
+    assert select_bandwidth(x, x + (-1) ** x) == pytest.approx(990, rel=0.01)
+    assert select_bandwidth(x, 2 * x) == pytest.approx(990, rel=0.01)
+
+
+@pytest.mark.parametrize("x", [[1, 1, 1, 1], [1, 1, 2, 2]])
+def test_too_few_distinct_points(x):
+    with pytest.raises(FitError, match="3 distinct"):
+        select_bandwidth(x, [1, 2, 3, 4])

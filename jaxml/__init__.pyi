@@ -1,3 +1,4 @@
+from . import hand_derived as hand_derived
 from . import losses as losses
 from . import plots as plots
 from . import quasar as quasar
@@ -14,5 +15,6 @@ from .optimize import minimize as minimize
 from .smoothing import lowess as lowess
 from .smoothing import select_bandwidth as select_bandwidth
 from .smoothing import smooth as smooth
+from .status import Status as Status
 
 __version__: str

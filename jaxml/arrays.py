@@ -172,7 +172,7 @@ def bucket(size: int, cheap: int) -> int:
     while rounded // 4 >= max(size, 1):
         rounded //= 4
     while rounded < size:
-        rounded = rounded * 3 // 2 if rounded.bit_count() == 1 else rounded * 4 // 3
+        rounded += (rounded + 1) // 2 if rounded.bit_count() == 1 else rounded // 3
     return rounded
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 
 from jaxml.arrays import Array, Boundary, FitError, divide, is_traced, namespace, repeat
-from jaxml.smoothing.batches import chunks, in_threads, rows_of
+from jaxml.smoothing.batches import chunks, rows_of
 from jaxml.smoothing.engine import fit_curves, in_buckets, with_weights
 from jaxml.smoothing.inputs import (
     InvalidValues,
@@ -29,6 +29,7 @@ from jaxml.smoothing.local_fit import DOUBTFUL, Design
 from jaxml.smoothing.smoother import design_for
 from jaxml.smoothing.tiles import fit_by_tiles
 from jaxml.smoothing.windows import Curves, Plan, difference, require_affordable
+from jaxml.threads import in_threads
 
 _PLAN = Plan(block=32, tile=112)
 _COARSE_CURVES = 16

@@ -1,10 +1,8 @@
 """Run a task over a batch of curves: in chunks, on threads, and across devices."""
 
 import math
-import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import jax
@@ -33,6 +31,7 @@ from jaxml.smoothing.inputs import (
     in_precision,
 )
 from jaxml.smoothing.windows import Curves, Plan, step_size
+from jaxml.threads import in_threads
 
 Planner = Callable[[Curves, np.dtype], Plan]
 
@@ -77,22 +76,6 @@ def chunks(curves: Curves, plan: Plan, devices: int = 1) -> list[slice]:
         size = max(step_size() // n, min(64, 64 * step_size() // n) if curves.share_windows else 1, 1)
         size = 2 ** (size.bit_length() - 1)
     return [slice(start, start + size * devices) for start in range(0, rows, size * devices)]
-
-
-@cache
-def _threads(process: int) -> ThreadPoolExecutor:
-    """A pool per process, as threads do not survive a fork."""
-    return ThreadPoolExecutor(min(max(os.cpu_count() or 1, 2), 8), thread_name_prefix="jaxml")
-
-
-def in_threads(work: Callable[[Any], Any], items: list[Any]) -> list[Any]:
-    """While one thread waits for its device, the others copy and check."""
-
-    def guarded(item: Any) -> Any:
-        with eager_float64(), np.errstate(all="ignore"):
-            return work(item)
-
-    return list(map(guarded, items) if len(items) == 1 else _threads(os.getpid()).map(guarded, items))
 
 
 def _from_host(task: Task, curves: Curves, plan: Plan, outputs: tuple[np.ndarray, ...], spread: bool) -> None:

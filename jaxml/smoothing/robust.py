@@ -13,8 +13,8 @@ from jaxml.smoothing.local_fit import Design, Fit
 from jaxml.smoothing.windows import Curves, Plan
 
 CUTOFF = 6.0  # median absolute residuals
-# E[ρ(z) z²] for standard normal z: the share of the noise variance that the weights ρ leave.
-VARIANCE_KEPT = 0.690
+# E[ρ(z)] and E[ρ(z) z²] for standard normal z: what the bisquare weights ρ leave of clean data.
+WEIGHT_KEPT, VARIANCE_KEPT = 0.889, 0.690
 
 
 def reweighted(

@@ -11,7 +11,7 @@ from jaxml.smoothing.engine import fit_curves
 from jaxml.smoothing.inputs import as_curves, scale_weights
 from jaxml.smoothing.kernels import KERNELS, Kernel
 from jaxml.smoothing.local_fit import Design, Fit
-from jaxml.smoothing.robust import VARIANCE_KEPT, or_else, reweighted, safe_sqrt
+from jaxml.smoothing.robust import VARIANCE_KEPT, WEIGHT_KEPT, or_else, reweighted, safe_sqrt
 from jaxml.smoothing.windows import Curves, Plan, plan_for_grid
 
 
@@ -109,6 +109,8 @@ class _Smooth:
             noise = _noise_variance(curves.y, weights, pilot) / (VARIANCE_KEPT if self.robust else 1)
         else:
             noise = 1 / weight_scale
+        if self.robust:  # ρ lowers the weights of good points, but not their precision
+            noise = noise * WEIGHT_KEPT
         xp = namespace(fit.value)
         std = (safe_sqrt(fit.variance) * safe_sqrt(noise)).astype(fit.value.dtype, copy=False)
         return fit.value, xp.where(xp.isnan(fit.value), np.nan, std)

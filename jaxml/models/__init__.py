@@ -1,0 +1,1 @@
+"""Models: GLMs, Gaussian discriminant analysis, and regression from curves to curves."""

@@ -1,0 +1,112 @@
+"""Checks on a table of examples, and its trip through memory in blocks."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxml.arrays import Array, Boundary, as_real, empty, matmul, namespace, padded, bucket, require
+from jaxml.models.families import Family
+from jaxml.threads import in_threads
+
+MAX_COLUMNS = 5000
+STREAM_FROM = 2**19  # entries of a host matrix
+
+
+def as_matrix(X: Any) -> Array:
+    data = as_real("X", X)
+    if data.ndim == 0:
+        raise ValueError("X must have a row per example; got a single number")
+    data = data[:, None] if data.ndim == 1 else data
+    if data.shape[-1] > MAX_COLUMNS:
+        raise ValueError(f"X has {data.shape[-1]:,} columns, past the limit of {MAX_COLUMNS:,}")
+    return data
+
+
+def per_example(name: str, values: Any, X: Array) -> Array:
+    array = as_real(name, values)
+    if array.ndim == 0 or array.shape[-1] != X.shape[-2]:
+        raise ValueError(
+            f"{name} has shape {array.shape} but X has shape {X.shape}: the last axis of {name} must"
+            f" have an entry for each of the {X.shape[-2]} rows of X"
+        )
+    if array.shape[-1] == 0:
+        raise ValueError(f"X and {name} hold no examples")
+    return array
+
+
+def batch_shape(**shapes: tuple[int, ...]) -> tuple[int, ...]:
+    try:
+        return np.broadcast_shapes(*shapes.values())
+    except ValueError:
+        listed = ", ".join(f"{name} {shape}" for name, shape in shapes.items() if shape)
+        raise ValueError(f"the leading batch axes do not match: {listed}") from None
+
+
+def require_finite(name: str, values: Array) -> None:
+    require(abs(values) < math.inf, name, values, "remove or fill in missing and infinite values")
+
+
+def new_matrix(X: Any, names: Sequence[str], named: bool) -> Array:
+    """Examples to predict for, with a data frame's columns put in the order of the fit."""
+    if named and hasattr(X, "columns"):
+        found = {str(column): column for column in X.columns}
+        if missing := [name for name in names if name not in found]:
+            raise ValueError(f"X lacks the columns {', '.join(missing)}")
+        if list(map(str, X.columns)) != list(names):
+            X = X[[found[name] for name in names]]
+    data = as_real("X", X)
+    data = data[:, None] if data.ndim == 1 and len(names) == 1 else data
+    if data.shape[-1:] != (len(names),):
+        raise ValueError(f"X has shape {data.shape}, but the model was fitted to {len(names)} columns")
+    return data
+
+
+_mean = jax.jit(Family.mean, static_argnums=0)
+
+
+def predict_mean(family: Family, params: Array, X: Array, offset: Array = 0) -> Array:
+    """a′(θ·x + offset), where θ starts with an intercept if it is longer than x."""
+    boundary, extra = Boundary(params, X, offset), params.shape[-1] - X.shape[-1]
+    if np.ndim(offset) and np.shape(offset)[-1:] != X.shape[-2:-1]:
+        raise ValueError(f"offset has shape {np.shape(offset)}; it needs an entry per row of X {X.shape}")
+    with boundary.computing():
+        xp = namespace(params, X, offset)
+        rows = X.astype(np.result_type(boundary.dtype(X), params.dtype), copy=False)
+        product = (np.matmul if xp is np else matmul)(xp.atleast_2d(rows), params[..., extra:, None])
+        eta = (product[..., 0] + params[..., :1] * extra + offset).astype(rows.dtype)
+        eta = eta[..., 0] if X.ndim == 1 else eta
+        if xp is not np:
+            return _mean(family, eta)
+        mean = _mean(family, padded(eta.ravel(), (bucket(eta.size, 2**14),)))
+        return np.array(np.asarray(mean)[: eta.size]).reshape(eta.shape)
+
+
+def block_rows(columns: int) -> int:
+    """Rows to a block: enough to keep products efficient, few enough to stay in cache."""
+    return 8192 if columns < 128 else 2048
+
+
+def sum_over_blocks(work: Callable[[np.ndarray, slice], Any], X: np.ndarray, centre: np.ndarray, intercept: bool) -> Any:
+    """Σ work(block, rows) over blocks of [1, X - centre]; the last is padded with zeros."""
+    size = block_rows(X.shape[1])
+
+    def one_block(start: int) -> Any:
+        rows, block = slice(start, start + size), empty((size, X.shape[1] + intercept), np.float64)
+        count = len(X[rows])
+        np.subtract(X[rows], centre, out=block[:count, int(intercept) :])
+        block[:, : int(intercept)] = 1
+        block[count:] = 0
+        return jax.tree.map(np.asarray, work(block, rows))
+
+    def some_blocks(starts: range) -> Any:
+        total = one_block(starts[0])
+        for start in starts[1:]:
+            total = jax.tree.map(np.add, total, one_block(start))
+        return total
+
+    starts = range(0, len(X), size)
+    parts = in_threads(some_blocks, [starts[i::8] for i in range(min(8, len(starts)))])
+    return jax.tree.map(lambda *terms: sum(terms), *parts)

@@ -1,0 +1,178 @@
+"""`fit_functional`: regression from curves to curves."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxml.arrays import Array, Boundary, as_real, choose, divide, in_host_memory, is_traced, matmul, namespace, whole_number
+from jaxml.models.data import require_finite
+
+_BLOCK = 2**22  # distances held at once
+_CANDIDATES = (1, 2, 3, 5, 8, 12, 20, 30, 50)  # numbers of neighbours to cross-validate
+_HELD_OUT = 1000  # curves that cross-validation predicts, at most
+
+
+def _product(a: Array, b: Array) -> Array:
+    return a @ b if namespace(a, b) is np else matmul(a, b)
+
+
+class _CurveModel:
+    centre: Array  # the mean training input
+
+    def _predict(self, centred: Array) -> Array:
+        raise NotImplementedError
+
+    def predict(self, inputs: Array) -> Array:
+        """The target curve for each input curve: `(..., n)` to `(..., d)`."""
+        inputs = as_real("inputs", inputs)
+        if inputs.shape[-1:] != self.centre.shape:
+            raise ValueError(f"inputs has shape {inputs.shape}, but the training inputs had {len(self.centre)} points each")
+        require_finite("inputs", inputs)
+        boundary = Boundary(self, inputs)
+        with boundary.computing():
+            model, inputs = _for_speed((self, inputs))
+            centred = (inputs.reshape(-1, len(self.centre)) - model.centre).astype(self.centre.dtype)
+            curves = model._predict(centred)
+            return boundary.result(curves.reshape(*inputs.shape[:-1], curves.shape[-1]))
+
+
+def _for_speed(tree: Any) -> Any:
+    """On the CPU, NumPy's partial sort is much faster than XLA's, and needs no compiling."""
+    on_host = all(map(in_host_memory, jax.tree.leaves(tree)))
+    return jax.tree.map(np.asarray if on_host else jax.numpy.asarray, tree)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class NearestCurves(_CurveModel):
+    """Σ ker(dᵢ / h) targetᵢ / Σ ker(dᵢ / h) over the k nearest training inputs.
+
+    d is the sum of squared differences, h is the largest d, and ker(t) = max(1 - t, 0). If that
+    leaves no neighbour any weight, as when all inputs are identical, they share it equally.
+    """
+
+    centre: Array
+    inputs: Array  # less the centre
+    squared_norms: Array
+    targets: Array
+    neighbors: int = field(metadata={"static": True})
+
+    def _predict(self, centred: Array) -> Array:
+        return self._in_blocks(lambda q: self._average(*self._nearest(q, self.neighbors)), centred, self.neighbors)
+
+    def _in_blocks(self, work: Callable[[Array], Array], queries: Array, k: int) -> Array:
+        widest = max(len(self.inputs), k * max(self.inputs.shape[1], self.targets.shape[1]))
+        size = max(_BLOCK // widest, 1)
+        if isinstance(queries, np.ndarray):
+            return np.concatenate([work(block) for block in np.split(queries, range(size, len(queries), size))])
+        return jax.lax.map(lambda query: work(query[None])[0], queries, batch_size=size)
+
+    def _nearest(self, queries: Array, k: int) -> tuple[Array, Array]:
+        """The k nearest inputs and their kernel weights."""
+        xp = namespace(queries)
+        # This form ranks the inputs in one product, but cancels; the distances kept are redone.
+        rank = _product(-2 * queries, self.inputs.T)
+        rank += self.squared_norms
+        nearest = xp.argpartition(rank, k - 1, axis=-1)[:, :k]
+        chosen = xp.concatenate([nearest, rank.argmax(-1)[:, None]], -1)
+        gaps = self.inputs[chosen] - queries[:, None]
+        distance = xp.vecdot(gaps, gaps)
+        h = distance.max(-1, keepdims=True)
+        return nearest, 1 - divide(distance[:, :-1], h, h > 0)
+
+    def _average(self, nearest: Array, weights: Array) -> Array:
+        xp = namespace(weights)
+        weights = xp.where(weights.sum(-1, keepdims=True) == 0, 1, weights)
+        return _product((weights / weights.sum(-1, keepdims=True))[:, None], self.targets[nearest])[:, 0]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class LinearMap(_CurveModel):
+    """mean + (input - centre) · slopes, from ridge regression with strength `penalty`."""
+
+    centre: Array
+    mean: Array
+    slopes: Array
+    penalty: Array
+
+    def _predict(self, centred: Array) -> Array:
+        return self.mean + _product(centred, self.slopes)
+
+
+def fit_functional(inputs: Array, targets: Array, method: str = "knn", *, neighbors: int | None = 3) -> Any:
+    """Learn to predict a target curve from an input curve.
+
+    Args:
+        inputs: `(m, n)`: m curves on one grid.
+        targets: `(m, d)`.
+        method: "knn" for a kernel-weighted mean of the nearest curves' targets; "ridge" for a
+            linear map, with its penalty chosen by leave-one-out error; "mean" for the baseline.
+        neighbors: For "knn": from 1 to m, or None to choose by leave-one-out error.
+
+    Returns:
+        A model with a `predict` method.
+    """
+    fit = choose("method", method, {"knn": _knn, "ridge": _ridge, "mean": _mean})
+    inputs, targets = as_real("inputs", inputs), as_real("targets", targets)
+    if inputs.ndim != 2 or targets.ndim != 2 or len(inputs) != len(targets) or 0 in inputs.shape + targets.shape:
+        raise ValueError(
+            f"inputs has shape {inputs.shape} and targets {targets.shape}; both need a row for each"
+            " training curve, and at least one"
+        )
+    require_finite("inputs", inputs)
+    require_finite("targets", targets)
+    if method == "knn" and neighbors is not None and whole_number("neighbors", neighbors, 1) > len(inputs):
+        raise ValueError(f"neighbors is {neighbors}, but there are only {len(inputs)} training curves")
+    boundary = Boundary(inputs, targets)
+    dtype = np.result_type(boundary.dtype(inputs), boundary.dtype(targets))
+    with boundary.computing():
+        inputs, targets = _for_speed((inputs, targets))
+        centre = inputs.mean(0, dtype=dtype)
+        return boundary.result(fit(centre, (inputs - centre).astype(dtype, copy=False), targets.astype(dtype), neighbors))
+
+
+def _knn(centre: Array, inputs: Array, targets: Array, neighbors: int | None) -> NearestCurves:
+    xp = namespace(inputs)
+    model = NearestCurves(centre, inputs, xp.vecdot(inputs, inputs), targets, neighbors or 1)
+    if neighbors is not None or len(inputs) < 3:
+        return model
+    if is_traced(model):
+        raise ValueError("neighbors cannot be cross-validated under a JAX transformation; give a number")
+    host = jax.tree.map(np.asarray, model)
+    held = np.arange(0, len(inputs), -(-len(inputs) // _HELD_OUT))
+    candidates = [k for k in _CANDIDATES if k < len(inputs)]
+
+    def errors(rows: np.ndarray) -> np.ndarray:
+        nearest, weights = host._nearest(host.inputs[rows], candidates[-1] + 1)
+        order = np.argsort(np.where(nearest == rows[:, None], np.inf, -weights))  # itself last
+        nearest, weights = (np.take_along_axis(array, order, -1) for array in (nearest, weights))
+        fits = [host._average(nearest[:, :k], weights[:, :k]) for k in candidates]
+        return ((np.stack(fits, 1) - host.targets[rows, None]) ** 2).sum(-1)
+
+    scores = host._in_blocks(errors, held, candidates[-1] + 1).sum(0)
+    return replace(model, neighbors=candidates[scores.argmin()])
+
+
+def _ridge(centre: Array, inputs: Array, targets: Array, _: object) -> LinearMap:
+    xp, mean = namespace(inputs), targets.mean(0)
+    U, singular, Vt = xp.linalg.svd(inputs, full_matrices=False)
+    projected = _product(U.T, targets - mean)
+    penalties = xp.where(singular[0] > 0, singular[0] ** 2, 1) * xp.logspace(-6, 2, 25, dtype=inputs.dtype)
+
+    def left_out_error(penalty: Array) -> Array:
+        kept = singular**2 / (singular**2 + penalty)
+        others = 1 - 1 / len(U) - _product(U**2, kept)
+        residuals = targets - mean - _product(U, kept[:, None] * projected)
+        return (divide(residuals, others[:, None], others[:, None] > 0) ** 2).sum()
+
+    penalty = penalties[xp.stack([left_out_error(penalty) for penalty in penalties]).argmin()]
+    return LinearMap(centre, mean, _product(Vt.T * (singular / (singular**2 + penalty)), projected), penalty)
+
+
+def _mean(centre: Array, inputs: Array, targets: Array, _: object) -> LinearMap:
+    slopes = namespace(inputs).zeros((len(centre), targets.shape[1]), targets.dtype)
+    return LinearMap(centre, targets.mean(0), slopes, np.array(np.inf, targets.dtype))

@@ -1,0 +1,142 @@
+"""`fit_gda`: two Gaussian classes with one covariance, in closed form."""
+
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import cho_solve
+
+from jaxml.arrays import Array, Boundary, FitError, bucket, einsum, in_host_memory, is_traced, matmul, padded
+from jaxml.features import column_names
+from jaxml.losses import positive_class
+from jaxml.models.data import STREAM_FROM, as_matrix, batch_shape, new_matrix, per_example, predict_mean, require_finite, sum_over_blocks
+from jaxml.models.families import LOGISTIC
+from jaxml.status import Outcome, Status, first_status
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class GDA(Outcome):
+    """The maximum-likelihood estimates, or a batch of them along the leading axes."""
+
+    prior: Array  # of the positive class
+    means: Array  # (2, p): the negative class, then the positive
+    covariance: Array
+    params: Array  # of the equivalent logistic model, intercept first
+    status: Array
+    names: tuple[str, ...] = field(metadata={"static": True})  # of the columns
+    named: bool = field(metadata={"static": True})  # whether they came from a data frame
+
+    def predict(self, X: Array) -> Array:
+        """The posterior probability of the positive class."""
+        return predict_mean(LOGISTIC, self.params, new_matrix(X, self.names, self.named))
+
+
+class _Moments(NamedTuple):
+    """Of the examples' deviations from a rough mean of their class."""
+
+    counts: Array
+    sums: Array
+    products: Array
+
+
+def fit_gda(X: Array, y: Array) -> GDA:
+    """Gaussian discriminant analysis. Leading axes on `X` or `y` fit a batch of models.
+
+    Args:
+        X: `(..., m, p)`, or `(m,)` for one variable.
+        y: `(..., m)` labels: {0, 1}, {-1, 1} or booleans.
+
+    Raises:
+        FitError: If a single model has one class only or a singular covariance. In a batch, or
+            under a JAX transformation, such a model is NaN and its `status` says why.
+    """
+    data = as_matrix(X)
+    y, names = per_example("y", y, data), column_names(X, data.shape[-1])
+    batch, boundary = batch_shape(X=data.shape[:-2], y=y.shape[:-1]), Boundary(data, y)
+    dtype = boundary.dtype(data)
+    if not names:
+        raise ValueError("X has no columns")
+    with boundary.computing(), np.errstate(all="ignore"):
+        resolution = np.finfo(dtype).eps
+        if in_host_memory(data) and in_host_memory(y):
+            fields = _fit_on_host(np.asarray(data), positive_class(np.asarray(y)), resolution)
+        else:
+            y = positive_class(y).astype(dtype)
+            fields = _fit(data.astype(dtype), jnp.stack([1 - y, y], -2), resolution)
+        *estimates, status, blamed = fields
+        if not is_traced(status) and status.any():
+            require_finite("X", data)
+            if not batch:
+                raise FitError(_explain(int(status), np.array(names)[np.asarray(blamed)]))
+        estimates = [array.astype(dtype) for array in estimates]
+    return boundary.result(GDA(*estimates, status, names=names, named=hasattr(X, "columns")))
+
+
+def _explain(status: int, columns: np.ndarray) -> str:
+    if status == Status.ONE_CLASS:
+        return "y holds one class only; add examples of the other"
+    if status == Status.INVALID_DATA:
+        return "the covariance of X overflows; rescale its columns"
+    return (
+        f"the covariance is singular: within the classes, {', '.join(columns)}"
+        f" {'is constant' if len(columns) == 1 else 'are collinear'}; drop a column or add examples"
+    )
+
+
+def _fit_on_host(X: np.ndarray, y: np.ndarray, resolution: float) -> list[np.ndarray]:
+    member = np.stack([1 - y, y], -2).astype(float, copy=False)
+    if X.ndim > 2 or y.ndim > 1 or X.size < STREAM_FROM:
+        rows = bucket(y.shape[-1], 512)
+        X = padded(X.astype(float, copy=False), (*X.shape[:-2], rows, X.shape[-1]))
+        return list(map(np.array, _fit(X, padded(member, (*member.shape[:-1], rows)), resolution)))
+    samples = [np.flatnonzero(row) for row in member]
+    rough = np.array([X[rows[:: len(rows) // 500 + 1]].sum(0, float) / len(rows[:: len(rows) // 500 + 1]) for rows in samples])
+
+    def work(block: np.ndarray, rows: slice) -> _Moments:
+        return _moments(block, padded(member[:, rows], (2, len(block))), rough - rough[0])
+
+    moments = sum_over_blocks(work, X, rough[0], intercept=False)
+    return list(map(np.array, _estimates(moments, rough, resolution)))
+
+
+@jax.jit
+def _moments(X: Array, member: Array, rough: Array) -> _Moments:
+    deviations = (X - jnp.where(member[1, :, None] > 0, rough[1], rough[0])) * member.sum(0)[:, None]
+    return _Moments(member.sum(1), matmul(member, deviations), einsum("ni,nj->ij", deviations, deviations))
+
+
+@jax.jit
+def _estimates(moments: _Moments, rough: Array, resolution: Array) -> tuple[Array, ...]:
+    counts, shift = moments.counts, moments.sums / moments.counts[:, None]
+    prior, means = counts[1] / counts.sum(), rough + shift
+    covariance = (moments.products - matmul(moments.sums.T, shift)) / counts.sum()
+
+    spread = jnp.sqrt(jnp.diag(covariance))
+    constant = ~(spread > 4 * resolution * abs(means).max(0))
+    scale = jnp.where(constant, 1, spread)
+    correlation = covariance / jnp.outer(scale, scale)
+    slopes = cho_solve((jnp.linalg.cholesky(correlation), True), (means[1] - means[0]) / scale) / scale
+    bias = jnp.log(counts[1] / counts[0]) - jnp.sum(slopes * means.mean(0))
+
+    eigenvalues, axes = jnp.linalg.eigh(jax.lax.stop_gradient(correlation))
+    singular = constant.any() | (eigenvalues[0] < jnp.finfo(spread.dtype).eps ** 0.8 + (4 * resolution) ** 2)
+    status = first_status(
+        ((counts == 0).any(), Status.ONE_CLASS),
+        (~jnp.isfinite(covariance).all(), Status.INVALID_DATA),
+        (singular, Status.COLLINEAR),
+        otherwise=Status.CONVERGED,
+    )
+    estimates = prior, means, covariance, jnp.append(bias, slopes)
+    blamed = jnp.where(constant.any(), jnp.arange(len(scale)) == constant.argmax(), abs(axes[:, 0]) > 1e-4)
+    return *(jnp.where(status == 0, array, jnp.nan) for array in estimates), status, blamed
+
+
+@jax.jit
+@partial(jnp.vectorize, signature="(m,p),(k,m),()->(),(k,p),(p,p),(q),(),(p)")
+def _fit(X: Array, member: Array, resolution: Array) -> tuple[Array, ...]:
+    rough = matmul(member, X) / member.sum(1, keepdims=True)
+    return _estimates(_moments(X, member, rough), rough, resolution)

@@ -1,0 +1,193 @@
+"""Send each GLM of a batch to the solver that suits it, and say why any has no fit."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxml.arrays import Array, FitError, bucket, empty
+from jaxml.models.data import STREAM_FROM, require_finite
+from jaxml.models.glm_objective import Estimate, Examples, Model, Problem
+from jaxml.models.glm_solvers import Solver, fit_carefully, fit_quickly
+from jaxml.models.glm_streaming import fit_streaming
+from jaxml.models.separation import find_separation, sides
+from jaxml.status import MESSAGES, Status
+from jaxml.threads import in_threads
+
+# How many axes each field has in a single problem; any before those are batch axes.
+AXES = Problem(Examples(X=2, y=1, weights=1, offset=1), l2=0, cost=0)
+_CHUNK = 2**17  # entries of X
+_RESTARTS = 3
+
+
+def flatten_batch(problem: Problem, batch: tuple[int, ...], xp: Any) -> Problem:
+    """Give the fields that vary over the batch one batch axis; shared fields keep none."""
+
+    def flat(array: Array, axes: int) -> Array:
+        own = array.shape[array.ndim - axes :]
+        if array.ndim == axes:
+            return array
+        return xp.broadcast_to(array, batch + own).reshape(math.prod(batch), *own)
+
+    return jax.tree.map(flat, problem, AXES)
+
+
+def _members(problem: Problem, index: Any) -> Problem:
+    return jax.tree.map(lambda array, axes: array[index] if array.ndim > axes else array, problem, AXES)
+
+
+def _over_members(fit: Callable[[Problem], Any], problem: Problem) -> Any:
+    axes = jax.tree.map(lambda array, axes: 0 if array.ndim > axes else None, problem, AXES)
+    return jax.vmap(fit, (axes,))(problem) if jax.tree.leaves(axes) else fit(problem)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _quickly(model: Model, solver: Solver, problem: Problem) -> Estimate:
+    return _over_members(partial(fit_quickly, model, solver), problem)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _carefully(model: Model, solver: Solver, problem: Problem, resolution: Array, restart: Array = None) -> Any:
+    return _over_members(partial(fit_carefully, model, solver, resolution=resolution, restart=restart), problem)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def fit_on_device(model: Model, solver: Solver, problem: Problem, resolution: Array) -> Estimate:
+    """With no way to run a linear program, lost curvature is taken to mean separation."""
+    estimate, _ = _carefully(model, solver, problem, resolution)
+    flat = (estimate.status == int(Status.SINGULAR)) & np.isfinite(model.family.support).any()
+    return _blanked(estimate._replace(status=jnp.where(flat, int(Status.SEPARATED), estimate.status)), jnp)
+
+
+def _blanked(estimate: Estimate, xp: Any) -> Estimate:
+    """NaN in place of a failed fit. One that only ran out of steps keeps its last iterate."""
+    failed = estimate.status > int(Status.MAX_STEPS)
+
+    def blank(array: Array) -> Array:
+        return xp.where(failed.reshape(failed.shape + (1,) * (array.ndim - failed.ndim)), np.nan, array)
+
+    return Estimate(*map(blank, estimate[:4]), *estimate[4:])
+
+
+def _in_buckets(problem: Problem, solver: Solver, members: int = 0) -> Problem:
+    """Pad with weightless copies of an example, and with copies of a member."""
+    n = problem.examples.y.shape[-1]
+    rows = n if solver.batch_size else bucket(n, 64 if members else 512)
+
+    def grow(array: np.ndarray, axes: int, weights: bool) -> np.ndarray:
+        if array.ndim > axes and len(array) < members:
+            array = array[np.minimum(np.arange(members), len(array) - 1)]
+        if axes == 0:
+            return array
+        lead = (slice(None),) * (array.ndim - axes)
+        result = empty((*array.shape[: len(lead)], rows, *array.shape[len(lead) + 1 :]), float)
+        result[(*lead, slice(n))] = array
+        result[(*lead, slice(n, None))] = 0 if weights else array[(*lead, slice(1))]
+        return result
+
+    X, y, w, offset = problem.examples
+    examples = Examples(grow(X, 2, False), grow(y, 1, False), grow(w, 1, True), grow(offset, 1, False))
+    return Problem(examples, grow(problem.l2, 0, False), grow(problem.cost, 0, False))
+
+
+def fit_one(model: Model, solver: Solver, problem: Problem, resolution: float, names: tuple[str, ...]) -> Estimate:
+    """Fit host data, or raise the reason why not."""
+    if solver.method == "newton":
+        if problem.examples.X.size >= STREAM_FROM:
+            estimate = fit_streaming(model, solver, problem)
+        else:
+            estimate = _quickly(model, solver, _in_buckets(problem, solver))
+        estimate = Estimate(*map(np.array, estimate))
+        if estimate.status == Status.CONVERGED:
+            return estimate
+    require_finite("X", problem.examples.X)
+    estimate, collinear = jax.tree.map(np.array, _carefully(model, solver, _in_buckets(problem, solver), resolution))
+    if estimate.status == Status.COLLINEAR:
+        raise FitError(_collinear_message(np.array(names)[collinear], estimate.count, len(names)))
+    if estimate.status == Status.ONE_CLASS:
+        raise FitError(
+            "y holds one class only (every value is at the same end of its range), so the intercept"
+            " is infinite; add examples with other outcomes"
+        )
+    if _may_be_separated(solver, problem, estimate) and (found := find_separation(model, problem.examples)):
+        columns = ", ".join(np.array(names[int(model.intercept) :])[found.columns])
+        kind, share = ("complete", "all") if found.complete else ("quasi-complete", "some")
+        raise FitError(
+            f"{kind} separation: {share} outcomes are predicted with certainty by {columns}, so the"
+            " coefficients are infinite; set l2 > 0, or drop or merge those columns"
+        )
+    estimate = _restarted(model, solver, problem, resolution, estimate)
+    if estimate.status > Status.MAX_STEPS:
+        remedy = "check the data's scale and the offset" if solver.method == "newton" else "lower the learning rate"
+        raise FitError(f"the fit failed: {MESSAGES[Status(estimate.status)]}; {remedy}")
+    return estimate
+
+
+def _collinear_message(columns: np.ndarray, count: int, size: int) -> str:
+    if count < size:
+        cause = f"there are {count} examples for {size} coefficients, so the columns are collinear"
+    elif len(columns) == 1:
+        cause = f"column {columns[0]} is all zero or constant, and so collinear"
+    else:
+        cause = f"columns {', '.join(columns)} are collinear"
+    return f"{cause}: the fit is not unique; drop a column, or set l2 > 0"
+
+
+def _may_be_separated(solver: Solver, problem: Problem, estimate: Estimate) -> bool:
+    # Minibatch convergence is measured in standard errors, which separation inflates.
+    unsure = estimate.status != Status.CONVERGED or solver.method != "newton"
+    return bool(unsure and problem.l2 == 0)
+
+
+def _restarted(model: Model, solver: Solver, problem: Problem, resolution: float, estimate: Estimate) -> Estimate:
+    """A finite optimum exists; if the curvature has collapsed on the way, renew the basis."""
+    for _ in range(_RESTARTS):
+        if estimate.status != Status.SINGULAR:
+            break
+        retry = _carefully(model, solver, _in_buckets(problem, solver), resolution, estimate.params)
+        estimate = jax.tree.map(np.array, retry[0])
+    return estimate
+
+
+def fit_many(model: Model, solver: Solver, problem: Problem, resolution: float, count: int) -> Estimate:
+    """Fit a batch of host data; a member with no fit is NaN."""
+    n, p = problem.examples.X.shape[-2:]
+    size = min(bucket(count, 64), 2 ** max((_CHUNK // (n * (p + 1))).bit_length() - 1, 0))
+
+    def in_chunks(fit: Callable[[Problem], Estimate], members: np.ndarray) -> Estimate:
+        def work(index: np.ndarray) -> Estimate:
+            estimate = fit(_in_buckets(_members(problem, index), solver, size))
+            return jax.tree.map(lambda array: np.asarray(array)[: len(index)], estimate)
+
+        parts = in_threads(work, np.split(members, range(size, len(members), size)))
+        return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
+
+    def careful(chunk: Problem) -> Estimate:
+        return _carefully(model, solver, chunk, resolution)[0]
+
+    def put(index: Any, new: Estimate) -> None:
+        for field, values in zip(estimate, new, strict=True):
+            field[index] = values
+
+    quick = solver.method == "newton"
+    estimate = in_chunks(partial(_quickly, model, solver) if quick else careful, np.arange(count))
+    if quick and len(failed := np.flatnonzero(estimate.status)):
+        put(failed, in_chunks(careful, failed))
+    settled = (estimate.status >= Status.COLLINEAR) | (quick & (estimate.status == Status.CONVERGED))
+    for index in np.flatnonzero(~settled):
+        member, result = _members(problem, index), Estimate(*(field[index] for field in estimate))
+        if _may_be_separated(solver, member, result) and _is_separated(model, member.examples, result.params):
+            estimate.status[index] = Status.SEPARATED
+        else:
+            put(index, _restarted(model, solver, member, resolution, result))
+    return _blanked(estimate, np)
+
+
+def _is_separated(model: Model, rows: Examples, params: np.ndarray) -> bool:
+    eta = rows.X @ params[int(model.intercept) :] + params[0] * model.intercept
+    proven = np.all((sides(model, rows.y) * eta > 0) | (rows.weights == 0))
+    return bool(proven or find_separation(model, rows))

@@ -1,0 +1,92 @@
+"""Any optax transformation as a solver.
+
+Small updates prove nothing: the learning rate may be small. They only prompt a check that the
+Newton step from here is small too.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.scipy.sparse.linalg import cg
+
+from jaxml.arrays import Array
+from jaxml.optimize import newton
+from jaxml.status import Status, first_status
+
+_DENSE_UP_TO = 256  # parameters; past that the Newton step comes from conjugate gradients
+
+
+class State(NamedTuple):
+    params: Array
+    solver_state: Any
+    peak: Array  # as in Newton's state, over the checks so far
+    was_plain: Array
+    next_check: Array
+    steps: Array
+    status: Array
+
+
+def optax_step(solver: Any, loss: Callable[[Any], Array], params: Any, state: Any) -> tuple[Any, Any, Array]:
+    """The next parameters, the solver's next state, and the loss before the step."""
+    import optax
+
+    try:  # a line search has already found both
+        value, grad = optax.value_and_grad_from_state(loss)(params, state=state)
+    except ValueError:
+        value, grad = jax.value_and_grad(loss)(params)
+    updates, new = optax.with_extra_args_support(solver).update(
+        grad, state, params, value=value, grad=grad, value_fn=loss
+    )
+    new = jax.tree.map(lambda a, b: jnp.asarray(a, jnp.result_type(b)), new, state)
+    return optax.apply_updates(params, updates), new, value
+
+
+def begin(start: Array, solver_state: Any) -> State:
+    zero = jnp.int32(0)
+    return State(start, solver_state, jnp.zeros_like(start), jnp.bool_(False), zero, zero, jnp.int32(Status.RUNNING))
+
+
+def advance(state: State, proposal: tuple[Array, Any, Array], loss: Callable[[Array], Array], start: Array, rule: newton.Rule) -> State:
+    """Take the solver's proposal, unless the present point turns out to be the minimum."""
+    params, solver_state, value = proposal
+    size = jnp.linalg.norm(state.params) + 1e-4 * jnp.linalg.norm(state.params - start)
+    slow = ~(jnp.linalg.norm(params - state.params) > 10 * rule.tol * size)
+    last = state.steps >= rule.max_steps
+    due = (state.steps == 0) | last | (slow & (state.steps >= state.next_check))
+
+    def check() -> tuple[Array, State]:
+        at_minimum, checked = _check(state, loss, start, rule)
+        return at_minimum, checked._replace(next_check=state.steps + state.steps // 8 + 1)
+
+    at_minimum, state = lax.cond(due, check, lambda: (jnp.bool_(False), state))
+    status = first_status(
+        (~jnp.isfinite(value), Status.NOT_FINITE),
+        (at_minimum, Status.CONVERGED),
+        (~jnp.isfinite(params).all(), Status.NOT_FINITE),
+        (last, Status.MAX_STEPS),
+        otherwise=Status.RUNNING,
+    )
+    running = status == int(Status.RUNNING)
+    return state._replace(
+        params=jnp.where(running, params, state.params), solver_state=solver_state, steps=state.steps + running, status=status
+    )
+
+
+def _check(state: State, loss: Callable[[Array], Array], start: Array, rule: newton.Rule) -> tuple[Array, State]:
+    """Is this the minimum? Not if the loss has merely gone flat on the way to infinity."""
+    params, eps = state.params, jnp.finfo(state.params.dtype).eps
+    if len(params) > _DENSE_UP_TO:
+        (value, grad), linear = jax.linearize(jax.value_and_grad(loss), params)
+        step, _ = cg(lambda v: linear(v)[1], -grad, tol=1e-3, maxiter=200)
+        path = params - start
+        curved = (state.steps == 0) | (jnp.vdot(path, linear(path)[1]) > eps * abs(value))
+        size = jnp.linalg.norm(params) + 1e-4 * jnp.linalg.norm(path)
+        return curved & (jnp.linalg.norm(step) <= rule.tol * size), state
+    here = newton.Derivatives(*jax.value_and_grad(loss)(params), jax.hessian(loss)(params))
+    verdict = newton.advance(newton.begin(params)._replace(start=start, peak=state.peak), here, rule)
+    curved = jnp.all(abs(jnp.diag(here.hessian)) >= eps**0.6 * state.peak) & (verdict.plain | ~state.was_plain)
+    at_minimum = curved & (verdict.status == int(Status.CONVERGED))
+    return at_minimum, state._replace(peak=verdict.peak, was_plain=state.was_plain | verdict.plain)

@@ -1,0 +1,148 @@
+"""`minimize`: one compiled loop for every solver."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.flatten_util import ravel_pytree
+
+from jaxml.arrays import Array, Boundary, as_arguments, as_floats, is_traced, require_memory, whole_number
+from jaxml.optimize import first_order, newton
+from jaxml.status import Outcome, Status
+
+MAX_NEWTON_PARAMETERS = 10_000
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Minimum(Outcome):
+    """Where `minimize` stopped. Look at `converged`, or `message`, before using `params`."""
+
+    params: Any
+    value: Array
+    steps: Array
+    status: Array
+    history: Any = None  # the iterates from the start on, along a new first axis of each leaf
+
+
+def minimize(
+    loss: Callable[..., Array],
+    start: Any,
+    solver: Any = "newton",
+    *,
+    args: tuple[Any, ...] = (),
+    max_steps: int | None = None,
+    tol: float | None = None,
+    history: bool = False,
+) -> Minimum:
+    """Minimise `loss(params, *args)`.
+
+    The loop is compiled once for each loss, solver and shape, so pass data through `args` rather
+    than in a new closure. The minimum is differentiable in `args`.
+
+    Args:
+        loss: A JAX function with a scalar value.
+        start: Any pytree of parameters.
+        solver: "newton", or an optax transformation such as `optax.lbfgs()`.
+        args: Arrays, or pytrees of them.
+        max_steps: By default 200 for Newton's method and 10,000 for the others.
+        tol: Converged means that the Newton step is under this share of the parameters.
+        history: Keep the iterates. Under `jit` there are `max_steps + 1`, NaN past the last.
+    """
+    start, args = as_floats(start, "start"), as_arguments(args)
+    size = sum(leaf.size for leaf in jax.tree.leaves(start))
+    max_steps = check_solver(solver, max_steps, tol)
+    if size == 0:
+        raise ValueError("start holds no parameters")
+    if solver == "newton" and size > MAX_NEWTON_PARAMETERS:
+        raise ValueError(
+            f"start has {size:,} parameters, past Newton's limit of {MAX_NEWTON_PARAMETERS:,};"
+            " use solver=optax.lbfgs()"
+        )
+    rows = max_steps + 1 if history else 0
+    require_memory("the history", 8 * rows * size)
+    boundary = Boundary(start, args)
+    # The loss may close over traced values, so stay inside any trace that the caller is in.
+    with jax.enable_x64(boundary.allows_float64 and not boundary.traced or jax.config.jax_enable_x64):
+        result = _minimize(loss, solver, start, args, max_steps, tol, rows)
+        if is_traced(result):
+            return result
+        result = boundary.result(result)
+        return replace(result, history=jax.tree.map(lambda a: a[: int(result.steps) + 1], result.history))
+
+
+def check_solver(solver: Any, max_steps: int | None, tol: float | None) -> int:
+    """Check a solver and its options, and return how many steps it may take."""
+    if solver != "newton" and not (hasattr(solver, "init") and hasattr(solver, "update")):
+        raise ValueError(
+            f'solver must be "newton" or an optax transformation such as optax.adam(0.1); got {solver!r}'
+        )
+    if tol is not None and not 0 <= tol < 1:
+        raise ValueError(f"tol must be at least 0 and below 1; got {tol!r}")
+    if max_steps is None:
+        return 200 if solver == "newton" else 10_000
+    return whole_number("max_steps", max_steps, 0, 2**31 - 2)
+
+
+@partial(jax.jit, static_argnames=("loss", "solver", "rows"))
+def _minimize(loss: Callable[..., Array], solver: Any, start: Any, args: Any, max_steps: Array, tol: Array, rows: int) -> Minimum:
+    point, unravel = ravel_pytree(start)
+    eps = jnp.finfo(point.dtype).eps
+
+    def flat_loss(point: Array) -> Array:
+        value = jnp.asarray(loss(unravel(point), *args))
+        if value.shape != ():
+            raise ValueError(f"the loss must return one number, not shape {value.shape}")
+        return value.astype(point.dtype)
+
+    state: Any
+    if solver == "newton":
+        rule = newton.Rule(max_steps, eps**0.5 if tol is None else tol, shared_tol=eps**0.8)
+        state = newton.begin(point)
+
+        def step(state: Any) -> Any:
+            state = lax.while_loop(
+                lambda s: jnp.any(s.trial != s.params) & (s.length > 0) & ~newton.descends(s, flat_loss(s.trial)),
+                newton.shorten,
+                state,
+            )
+            value, grad = jax.value_and_grad(flat_loss)(state.trial)
+            return newton.advance(state, newton.Derivatives(value, grad, jax.hessian(flat_loss)(state.trial)), rule)
+
+    else:
+        tol = eps**0.4 if tol is None else tol
+        rule = newton.Rule(max_steps, tol, shared_tol=tol)
+        state = first_order.begin(point, solver.init(start))
+
+        def step(state: Any) -> Any:
+            params, solver_state, value = first_order.optax_step(
+                solver, lambda tree: flat_loss(ravel_pytree(tree)[0]), unravel(state.params), state.solver_state
+            )
+            return first_order.advance(state, (ravel_pytree(params)[0], solver_state, value), flat_loss, point, rule)
+
+    def recorded(carry: tuple[Any, Array]) -> tuple[Any, Array]:
+        state = step(carry[0])
+        return state, carry[1].at[jnp.maximum(state.steps, 0)].set(state.params) if rows else carry[1]
+
+    iterates = jnp.full((rows, len(point)), jnp.nan, point.dtype).at[:1].set(point)
+    state, iterates = lax.stop_gradient(
+        lax.while_loop(lambda carry: carry[0].status == int(Status.RUNNING), recorded, (state, iterates))
+    )
+    params = differentiable_minimum(jax.grad(flat_loss), state.params, state.status == int(Status.CONVERGED))
+    history = jax.vmap(unravel)(iterates) if rows else None
+    return Minimum(unravel(params), flat_loss(params), jnp.maximum(state.steps, 0), state.status, history)
+
+
+def differentiable_minimum(gradient: Callable[[Array], Array], params: Array, found: Array) -> Array:
+    """`params`, with the derivative that keeps `gradient` zero; NaN if it was not `found`."""
+
+    def solve(hessian_times: Callable[[Array], Array], b: Array) -> Array:
+        hessian = jnp.where(found, jax.jacfwd(hessian_times)(b), np.nan)
+        return jnp.linalg.solve(hessian, b)
+
+    return lax.custom_root(gradient, lax.stop_gradient(params), lambda _, params: params, solve)

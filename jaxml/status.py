@@ -1,0 +1,60 @@
+"""How a fit or a minimisation ended."""
+
+from enum import IntEnum
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxml.arrays import Array
+
+
+class Status(IntEnum):
+    RUNNING = -1
+    CONVERGED = 0
+    MAX_STEPS = 1
+    STALLED = 2
+    DIVERGED = 3
+    NOT_FINITE = 4
+    SINGULAR = 5
+    COLLINEAR = 6
+    ONE_CLASS = 7
+    SEPARATED = 8
+    INVALID_DATA = 9
+
+
+MESSAGES = {
+    Status.CONVERGED: "converged",
+    Status.MAX_STEPS: "not converged within max_steps",
+    Status.STALLED: "no step lowers the loss; it may not be smooth here",
+    Status.DIVERGED: "the loss levels off while the parameters keep growing",
+    Status.NOT_FINITE: "the loss or its derivatives are not finite",
+    Status.SINGULAR: "the Hessian is singular to working precision",
+    Status.COLLINEAR: "the columns are collinear",
+    Status.ONE_CLASS: "y holds one class only",
+    Status.SEPARATED: "the outcomes are separated, so some coefficients are infinite",
+    Status.INVALID_DATA: "the data are not finite, or are out of range",
+}
+
+
+class Outcome:
+    """For results with a `status`: a `Status` code, or an array of them for a batch."""
+
+    status: Array
+
+    @property
+    def converged(self) -> Array:
+        return self.status == int(Status.CONVERGED)
+
+    @property
+    def message(self) -> Any:
+        """The status in words."""
+        return np.vectorize(MESSAGES.get, otypes=[object])(np.asarray(self.status))[()]
+
+
+def first_status(*cases: tuple[Array, Array], otherwise: Array) -> Array:
+    """The status of the first case that holds, in compiled code."""
+    status = jnp.asarray(otherwise, jnp.int32)
+    for holds, code in reversed(cases):
+        status = jnp.where(holds, jnp.asarray(code, jnp.int32), status)
+    return status

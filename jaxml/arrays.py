@@ -17,7 +17,6 @@ T = TypeVar("T")
 
 # GPUs round the factors of a float32 product to TF32 unless told otherwise.
 einsum = partial(jnp.einsum, precision="highest")
-matmul = partial(jnp.matmul, precision="highest")
 
 _ALIGNMENT = 64  # JAX reads a host buffer in place only if it is aligned to this many bytes
 
@@ -33,6 +32,10 @@ def is_traced(*trees: Any) -> bool:
 def namespace(*arrays: Array) -> Any:
     """`jax.numpy` if any argument is a JAX array, else `numpy`."""
     return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
+
+
+def matmul(a: Array, b: Array) -> Array:
+    return a @ b if namespace(a, b) is np else jnp.matmul(a, b, precision="highest")
 
 
 def as_real(name: str, value: Array) -> Array:

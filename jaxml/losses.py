@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.scipy.linalg import solve_triangular
 from jax.scipy.stats import multivariate_normal
 
 from jaxml.arrays import Array, Boundary, as_floats, float_type, matmul, namespace, require
@@ -17,6 +18,7 @@ __all__ = [
     "absolute",
     "cost_sensitive_logistic",
     "exponential_family",
+    "factor_model",
     "gda",
     "l2_penalty",
     "logistic",
@@ -138,6 +140,31 @@ def gda(params: tuple[Array, Array, Array], X: Array, y: Array) -> Array:
     mean = jnp.where(y[:, None] == 1, means[1], means[0])
     log_density = multivariate_normal.logpdf(X, mean, (covariance + covariance.T) / 2)
     return -jnp.mean(log_density + y * jnp.log(prior) + (1 - y) * jnp.log1p(-prior))
+
+
+def factor_posterior(factors: Array, residuals: Array, weights: Array) -> tuple[Array, Array]:
+    """M = I + FᵀWF and b = FᵀWr for each curve: its factors' posterior is N(M⁻¹b, M⁻¹)."""
+    n, k = factors.shape
+    outer = (factors[:, :, None] * factors[:, None, :]).reshape(n, k * k)
+    identity = namespace(factors).eye(k, dtype=factors.dtype)
+    return identity + matmul(weights, outer).reshape(-1, k, k), matmul(weights * residuals, factors)
+
+
+@_loss
+def factor_model(params: tuple[Array, Array], values: Array, weights: Array) -> Array:
+    """-mean log N(values; mean, F Fᵀ + diag(1 / weights)), over each curve's weighted points.
+
+    `params` is `(mean, F)`, shaped `(n,)` and `(n, k)`; `values` and `weights` are `(m, n)`.
+    """
+    mean, factors = params
+    _check_shapes(mean.shape, values)
+    seen = weights > 0
+    residuals = jnp.where(seen, values - mean, 0)
+    M, b = factor_posterior(factors, residuals, weights)
+    root = jnp.linalg.cholesky(M)
+    explained = solve_triangular(root, b[..., None], lower=True)
+    log_determinant = 2 * jnp.log(root.diagonal(0, 1, 2)).sum() - jnp.log(jnp.where(seen, weights / (2 * jnp.pi), 1)).sum()
+    return (jnp.sum(weights * residuals**2) - jnp.sum(explained**2) + log_determinant) / (2 * len(values))
 
 
 @_loss

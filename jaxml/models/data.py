@@ -75,7 +75,7 @@ def predict_mean(family: Family, params: Array, X: Array, offset: Array = 0) -> 
     with boundary.computing():
         xp = namespace(params, X, offset)
         rows = X.astype(np.result_type(boundary.dtype(X), params.dtype), copy=False)
-        product = (np.matmul if xp is np else matmul)(xp.atleast_2d(rows), params[..., extra:, None])
+        product = matmul(xp.atleast_2d(rows), params[..., extra:, None])
         eta = (product[..., 0] + params[..., :1] * extra + offset).astype(rows.dtype)
         eta = eta[..., 0] if X.ndim == 1 else eta
         if xp is not np:

@@ -2,21 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxml.arrays import Array, Boundary, as_real, choose, divide, in_host_memory, is_traced, matmul, namespace, whole_number
+from jaxml.arrays import Array, Boundary, as_real, choose, divide, in_host_memory, is_traced, matmul, namespace, require, whole_number
 from jaxml.models.data import require_finite
 
 _BLOCK = 2**22  # distances held at once
 _CANDIDATES = (1, 2, 3, 5, 8, 12, 20, 30, 50)  # numbers of neighbours to cross-validate
 _HELD_OUT = 1000  # curves that cross-validation predicts, at most
-
-
-def _product(a: Array, b: Array) -> Array:
-    return a @ b if namespace(a, b) is np else matmul(a, b)
 
 
 class _CurveModel:
@@ -74,7 +71,7 @@ class NearestCurves(_CurveModel):
         """The k nearest inputs and their kernel weights."""
         xp = namespace(queries)
         # This form ranks the inputs in one product, but cancels; the distances kept are redone.
-        rank = _product(-2 * queries, self.inputs.T)
+        rank = matmul(-2 * queries, self.inputs.T)
         rank += self.squared_norms
         nearest = xp.argpartition(rank, k - 1, axis=-1)[:, :k]
         chosen = xp.concatenate([nearest, rank.argmax(-1)[:, None]], -1)
@@ -86,7 +83,7 @@ class NearestCurves(_CurveModel):
     def _average(self, nearest: Array, weights: Array) -> Array:
         xp = namespace(weights)
         weights = xp.where(weights.sum(-1, keepdims=True) == 0, 1, weights)
-        return _product((weights / weights.sum(-1, keepdims=True))[:, None], self.targets[nearest])[:, 0]
+        return matmul((weights / weights.sum(-1, keepdims=True))[:, None], self.targets[nearest])[:, 0]
 
 
 @jax.tree_util.register_dataclass
@@ -100,10 +97,10 @@ class LinearMap(_CurveModel):
     penalty: Array
 
     def _predict(self, centred: Array) -> Array:
-        return self.mean + _product(centred, self.slopes)
+        return self.mean + matmul(centred, self.slopes)
 
 
-def fit_functional(inputs: Array, targets: Array, method: str = "knn", *, neighbors: int | None = 3) -> Any:
+def fit_functional(inputs: Array, targets: Array, method: str = "knn", *, neighbors: int | None = 3, weights: Array = None) -> Any:
     """Learn to predict a target curve from an input curve.
 
     Args:
@@ -112,11 +109,12 @@ def fit_functional(inputs: Array, targets: Array, method: str = "knn", *, neighb
         method: "knn" for a kernel-weighted mean of the nearest curves' targets; "ridge" for a
             linear map, with its penalty chosen by leave-one-out error; "mean" for the baseline.
         neighbors: For "knn": from 1 to m, or None to choose by leave-one-out error.
+        weights: For "ridge" and "mean": how much each training curve counts, `(m,)`.
 
     Returns:
         A model with a `predict` method.
     """
-    fit = choose("method", method, {"knn": _knn, "ridge": _ridge, "mean": _mean})
+    fit = choose("method", method, {"knn": partial(_knn, neighbors=neighbors), "ridge": _ridge, "mean": _mean})
     inputs, targets = as_real("inputs", inputs), as_real("targets", targets)
     if inputs.ndim != 2 or targets.ndim != 2 or len(inputs) != len(targets) or 0 in inputs.shape + targets.shape:
         raise ValueError(
@@ -127,15 +125,19 @@ def fit_functional(inputs: Array, targets: Array, method: str = "knn", *, neighb
     require_finite("targets", targets)
     if method == "knn" and neighbors is not None and whole_number("neighbors", neighbors, 1) > len(inputs):
         raise ValueError(f"neighbors is {neighbors}, but there are only {len(inputs)} training curves")
-    boundary = Boundary(inputs, targets)
+    if weights is not None and (method == "knn" or np.shape(weights) != inputs.shape[:1]):
+        raise ValueError('weights must have an entry per training curve, and apply to "ridge" and "mean"')
+    weights = np.ones(len(inputs)) if weights is None else as_real("weights", weights)
+    require((weights > 0) & (weights < np.inf), "weights", weights, "they must be positive and finite")
+    boundary = Boundary(inputs, targets, weights)
     dtype = np.result_type(boundary.dtype(inputs), boundary.dtype(targets))
     with boundary.computing():
-        inputs, targets = _for_speed((inputs, targets))
-        centre = inputs.mean(0, dtype=dtype)
-        return boundary.result(fit(centre, (inputs - centre).astype(dtype, copy=False), targets.astype(dtype), neighbors))
+        inputs, targets, share = _for_speed((inputs, targets.astype(dtype), (weights / weights.sum()).astype(dtype)))
+        centre = matmul(share, inputs).astype(dtype)
+        return boundary.result(fit(centre, (inputs - centre).astype(dtype, copy=False), targets, share))
 
 
-def _knn(centre: Array, inputs: Array, targets: Array, neighbors: int | None) -> NearestCurves:
+def _knn(centre: Array, inputs: Array, targets: Array, _: Array, neighbors: int | None) -> NearestCurves:
     xp = namespace(inputs)
     model = NearestCurves(centre, inputs, xp.vecdot(inputs, inputs), targets, neighbors or 1)
     if neighbors is not None or len(inputs) < 3:
@@ -157,22 +159,27 @@ def _knn(centre: Array, inputs: Array, targets: Array, neighbors: int | None) ->
     return replace(model, neighbors=candidates[scores.argmin()])
 
 
-def _ridge(centre: Array, inputs: Array, targets: Array, _: object) -> LinearMap:
-    xp, mean = namespace(inputs), targets.mean(0)
-    U, singular, Vt = xp.linalg.svd(inputs, full_matrices=False)
-    projected = _product(U.T, targets - mean)
-    penalties = xp.where(singular[0] > 0, singular[0] ** 2, 1) * xp.logspace(-6, 2, 25, dtype=inputs.dtype)
+def _ridge(centre: Array, inputs: Array, targets: Array, share: Array) -> LinearMap:
+    xp, mean, root = namespace(inputs), matmul(share, targets), share[:, None] ** 0.5
+    X, Y = root * inputs, root * (targets - mean)
+    if len(X) > X.shape[1] and X.dtype == np.float64:  # the smallest penalty bounds the rounding
+        variances, V = xp.linalg.eigh(matmul(X.T, X))
+    else:
+        _, singular, Vt = xp.linalg.svd(X, full_matrices=False)
+        variances, V = singular**2, Vt.T
+    scores, top = matmul(X, V), variances.max()
+    projected = matmul(scores.T, Y)
+    penalties = xp.where(top > 0, top, 1) * xp.logspace(-6, 2, 25, dtype=X.dtype)
+    all_others = 1 - share[:, None] - matmul(scores**2, 1 / (variances[:, None] + penalties))
 
-    def left_out_error(penalty: Array) -> Array:
-        kept = singular**2 / (singular**2 + penalty)
-        others = 1 - 1 / len(U) - _product(U**2, kept)
-        residuals = targets - mean - _product(U, kept[:, None] * projected)
-        return (divide(residuals, others[:, None], others[:, None] > 0) ** 2).sum()
+    def left_out_error(penalty: Array, others: Array) -> Array:
+        residuals = Y - matmul(scores, projected / (variances + penalty)[:, None])
+        return divide(xp.vecdot(residuals, residuals), others**2, others > 0).sum()
 
-    penalty = penalties[xp.stack([left_out_error(penalty) for penalty in penalties]).argmin()]
-    return LinearMap(centre, mean, _product(Vt.T * (singular / (singular**2 + penalty)), projected), penalty)
+    penalty = penalties[xp.stack(list(map(left_out_error, penalties, all_others.T))).argmin()]
+    return LinearMap(centre, mean, matmul(V, projected / (variances + penalty)[:, None]), penalty)
 
 
-def _mean(centre: Array, inputs: Array, targets: Array, _: object) -> LinearMap:
+def _mean(centre: Array, inputs: Array, targets: Array, share: Array) -> LinearMap:
     slopes = namespace(inputs).zeros((len(centre), targets.shape[1]), targets.dtype)
-    return LinearMap(centre, targets.mean(0), slopes, np.array(np.inf, targets.dtype))
+    return LinearMap(centre, matmul(share, targets), slopes, np.array(np.inf, targets.dtype))

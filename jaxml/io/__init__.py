@@ -1,0 +1,1 @@
+"""Spectra, and the files that hold them."""

@@ -1,0 +1,41 @@
+"""The four files of Stanford's CS229 problem set 1 (Fall 2017)."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pooch
+
+_COURSE = "https://cs229.stanford.edu/ps/ps1"
+_MIRROR = (
+    "https://raw.githubusercontent.com/ilyarudyak/cs229-machine-learning/"
+    "f7124cc7e611a8ce92d8a3ac0fc40ca6957e0afa/2017"
+)
+CHECKSUMS = {
+    "quasar_train.csv": "325dce40863801bb9748b9ee17191d1acd1757916649475cad2df2d9b27baaca",
+    "quasar_test.csv": "58efdc641592ac74ad0fefdd00d311a407ccc966220f36a033ed13fb4e952d26",
+    "logistic_x.txt": "0847cc0edee1efa0d30bd7f6d5a82c6dcaa36b397de87c0ce8cd14593cbe66cc",
+    "logistic_y.txt": "c1f23a2e58e388456b2dfdf391361d235e1621cd52f3aeee4289caf72e1d2412",
+}
+
+
+def _sources(name: str) -> list[str]:
+    return [f"{_MIRROR}/pset1-{'quasar' if name.startswith('quasar') else 'logistic-regression'}", _COURSE]
+
+
+def fetch(name: str, folder: Path, sources: Sequence[str] = ()) -> Path:
+    """Download one file, unless it is there already, and verify it."""
+    pooch.get_logger().setLevel("ERROR")
+    target, cause = folder / name, ""
+    if target.exists() and pooch.file_hash(str(target)) != CHECKSUMS[name]:
+        raise ValueError(f"{target}: its checksum is not that of the course's file; move it away and fetch again")
+    folder.mkdir(parents=True, exist_ok=True)
+    for source in sources or _sources(name):
+        url = f"{source.rstrip('/')}/{name}"
+        try:
+            pooch.retrieve(url, CHECKSUMS[name], name, folder, downloader=pooch.HTTPDownloader(timeout=20))
+            return target
+        except ValueError:
+            cause = f"{url} has the wrong checksum"
+        except OSError as error:
+            cause = f"{url} failed ({error.strerror or type(error).__name__})"
+    raise ValueError(f"{name}: {cause}; if you are offline, put {', '.join(CHECKSUMS)} in {folder} yourself")

@@ -1,0 +1,127 @@
+"""`Spectra`: a batch of spectra in host memory."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxml.arrays import Array, as_real, float_type, require, require_memory
+
+
+@dataclass(frozen=True, eq=False)
+class Spectra:
+    """Spectra, one per row. Indexing picks rows, and always gives `Spectra`.
+
+    Attributes:
+        wavelength: In Å: `(n,)`, or `(count, n)` for a grid each. Observed if there are
+            redshifts, and rest-frame if not.
+        flux: `(count, n)`. NaN is missing.
+        weights: Inverse variances, `(count, n)`; zero is missing. None if the noise is unknown.
+        redshift: `(count,)`, NaN where unknown; or None.
+        ids: `(count,)` strings. By default the row numbers, from 1.
+        skipped: Why `read_spectra(..., skip_bad=True)` passed over each file that it did.
+    """
+
+    wavelength: Array
+    flux: Array
+    weights: Array = None
+    redshift: Array = None
+    ids: Array = None
+    skipped: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        flux = np.atleast_2d(_floats("flux", self.flux))
+        if flux.ndim != 2 or flux.shape[1] == 0:
+            raise ValueError(f"flux has shape {flux.shape}; it needs a spectrum in each row")
+        count, n = flux.shape
+        fields = {"flux": flux, "wavelength": _shaped("wavelength", self.wavelength, (n,), flux.shape).astype(float, copy=False)}
+        if self.weights is not None:
+            weights = _shaped("weights", self.weights, (n,), flux.shape)
+            fields["weights"] = weights if weights.ndim == 2 else np.tile(weights, (count, 1))
+            valid = ((weights >= 0) & (weights < np.inf)) | np.isnan(flux)
+            require(valid, "weights", weights, "inverse variances must be finite and not negative")
+        if self.redshift is not None:
+            z = fields["redshift"] = _shaped("redshift", self.redshift, (), (count,)) + np.zeros(count)
+            require(~(z <= -1) & (z != np.inf), "redshift", z, "it must be above -1, or NaN if unknown")
+        fields["ids"] = np.asarray(np.arange(1, count + 1) if self.ids is None else self.ids).astype(str).reshape(-1)
+        if len(fields["ids"]) != count:
+            raise ValueError(f"there are {len(fields['ids'])} ids for {count} spectra")
+        for name, value in fields.items():
+            object.__setattr__(self, name, value)
+
+    def __len__(self) -> int:
+        return len(self.flux)
+
+    def __getitem__(self, rows: Any) -> "Spectra":
+        rows = rows if isinstance(rows, slice) else np.atleast_1d(np.arange(len(self))[rows])
+        wavelength = self.wavelength if self.wavelength.ndim == 1 else self.wavelength[rows]
+        per_row = (self.flux, self.weights, self.redshift, self.ids)
+        return Spectra(wavelength, *(None if field is None else field[rows] for field in per_row))
+
+    @property
+    def rest_wavelength(self) -> np.ndarray:
+        return self.wavelength if self.redshift is None else self.wavelength / (1 + self.redshift[:, None])
+
+    @property
+    def present(self) -> np.ndarray:
+        """Which pixels hold data."""
+        present = np.isfinite(self.flux) & np.isfinite(self.wavelength)
+        return present if self.weights is None else present & (self.weights > 0)
+
+
+def _floats(name: str, value: Array) -> np.ndarray:
+    array = np.asarray(as_real(name, value))
+    return array.astype(float_type(array), copy=False)
+
+
+def _shaped(name: str, value: Array, *shapes: tuple[int, ...]) -> np.ndarray:
+    array = _floats(name, value)
+    if array.shape not in shapes:
+        raise ValueError(f"{name} has shape {array.shape}; to match flux it must be {' or '.join(map(str, shapes))}")
+    return array
+
+
+def inverse_variance(error: np.ndarray) -> np.ndarray:
+    """Zero where the error is missing, or is not positive, which surveys use to flag a pixel."""
+    return np.divide(1, error**2, out=np.zeros_like(error), where=error > 0)
+
+
+def stack(parts: Sequence[Spectra]) -> Spectra:
+    """One batch, with no resampling: on one grid if the parts share a lattice, else one each."""
+    if len(parts) == 1:
+        return parts[0]
+    count, longest = sum(map(len, parts)), max(part.flux.shape[1] for part in parts)
+    lattice = _common_lattice(parts, longest)
+    shape = count, longest if lattice is None else len(lattice)
+    require_memory("these spectra", 24 * shape[0] * shape[1])
+    wavelength = np.full(shape, np.nan) if lattice is None else lattice
+    flux, weights, first = np.full(shape, np.nan), np.zeros(shape), 0
+    for part in parts:
+        rows, first = slice(first, first + len(part)), first + len(part)
+        if lattice is None:
+            columns: Any = slice(part.flux.shape[1])
+            wavelength[rows, columns] = part.wavelength
+        else:
+            columns = lattice.searchsorted(part.wavelength)
+        flux[rows, columns] = part.flux
+        weights[rows, columns] = 0 if part.weights is None else part.weights
+    redshift = None
+    if any(part.redshift is not None for part in parts):
+        redshift = np.concatenate([np.full(len(p), np.nan) if p.redshift is None else p.redshift for p in parts])
+    ids = np.concatenate([part.ids for part in parts])
+    return Spectra(wavelength, flux, None if parts[0].weights is None else weights, redshift, ids)
+
+
+def _common_lattice(parts: Sequence[Spectra], longest: int) -> np.ndarray | None:
+    lattice = np.empty(0)
+    for part in parts:
+        grid = part.wavelength
+        if grid.ndim > 1 or not (np.diff(grid) > 0).all():
+            return None
+        start = lattice.searchsorted(grid[0])
+        if not np.array_equal(lattice[start : start + len(grid)], grid):
+            lattice = np.union1d(lattice, grid)
+        if len(lattice) >= 2 * longest:
+            return None
+    return lattice

@@ -137,7 +137,9 @@ def require(valid: Array, name: str, values: Array, rule: str) -> None:
     shape = np.shape(valid)
     place = np.unravel_index(int(namespace(valid).argmin(valid)), shape)
     index = f"[{', '.join(map(str, place))}]" if place else ""
-    raise ValueError(f"{name}{index} is {namespace(values).broadcast_to(values, shape)[place]}: {rule}")
+    raise ValueError(
+        f"{name}{index} is {namespace(values).broadcast_to(values, shape)[place]}: {rule}"
+    )
 
 
 def whole_number(name: str, value: Any, lowest: int, highest: float = math.inf) -> int:
@@ -206,7 +208,9 @@ def divide(numerator: Array, denominator: Array, valid: Array, otherwise: float 
     return xp.where(valid, numerator / xp.where(valid, denominator, 1), otherwise)
 
 
-def repeat(count: int, step: Callable[[T], T], state: T, done: Callable[[T], Array] | None = None) -> T:
+def repeat(
+    count: int, step: Callable[[T], T], state: T, done: Callable[[T], Array] | None = None
+) -> T:
     """Apply `step` up to `count` times: in a Python loop, or a compiled one if `state` is traced.
 
     `done` only saves time; a step must leave a finished state as it is.

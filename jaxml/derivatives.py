@@ -57,7 +57,9 @@ def check_derivatives(
         at, args = jax.tree.map(widened, (as_floats(at, "at"), as_arguments(args)))
         point, unravel = ravel_pytree(at)
         if not 0 < point.size <= MAX_PARAMETERS:
-            raise ValueError(f"at has {point.size:,} entries; check from 1 to {MAX_PARAMETERS:,} at a time")
+            raise ValueError(
+                f"at has {point.size:,} entries; check from 1 to {MAX_PARAMETERS:,} at a time"
+            )
         names = _entry_names(at)
 
         def flat_loss(point: Array, args: Any) -> Array:
@@ -73,16 +75,36 @@ def check_derivatives(
         curvature = np.nan_to_num(abs(np.diag(H)))
         # A gradient near zero is a sum of larger terms, whose rounding it keeps.
         terms = np.sqrt(curvature * abs(value)) + np.nan_to_num(abs(H)) @ abs(np.asarray(point))
-        differences, slack = _finite_differences(lambda p: value_and_grad(p, args), np.asarray(point), np.c_[g, H])
-        found["grad_differences"] = _compare("gradient", names, g, "finite differences give", differences[:, 0], slack[:, 0] + 1e-12 * terms)
+        differences, slack = _finite_differences(
+            lambda p: value_and_grad(p, args), np.asarray(point), np.c_[g, H]
+        )
+        found["grad_differences"] = _compare(
+            "gradient",
+            names,
+            g,
+            "finite differences give",
+            differences[:, 0],
+            slack[:, 0] + 1e-12 * terms,
+        )
         scale = abs(H) + np.sqrt(np.outer(curvature, curvature))
-        found["hessian_differences"] = _compare("Hessian", names, H, "finite differences give", differences[:, 1:], slack[:, 1:] + 1e-7 * scale)
+        found["hessian_differences"] = _compare(
+            "Hessian",
+            names,
+            H,
+            "finite differences give",
+            differences[:, 1:],
+            slack[:, 1:] + 1e-7 * scale,
+        )
         if grad is not None:
             given = np.asarray(ravel_pytree(as_floats(grad(at, *args), "grad"))[0])
-            found["grad_formula"] = _compare("gradient", names, g, "your formula gives", given, tol * abs(g) + 1e-12 * terms)
+            found["grad_formula"] = _compare(
+                "gradient", names, g, "your formula gives", given, tol * abs(g) + 1e-12 * terms
+            )
         if hessian is not None:
             given = _as_matrix(as_floats(hessian(at, *args), "hessian"), at)
-            found["hessian_formula"] = _compare("Hessian", names, H, "your formula gives", given, tol * scale)
+            found["hessian_formula"] = _compare(
+                "Hessian", names, H, "your formula gives", given, tol * scale
+            )
     return Agreement(**found)
 
 
@@ -97,9 +119,13 @@ def _entry_names(tree: Any) -> list[str]:
 def _as_matrix(hessian: Any, at: Any) -> np.ndarray:
     blocks, sizes = jax.tree.leaves(hessian), [leaf.size for leaf in jax.tree.leaves(at)]
     if len(blocks) == 1:
-        return np.reshape(blocks[0], (sum(sizes), -1) if blocks[0].size == sum(sizes) ** 2 else blocks[0].shape)
+        return np.reshape(
+            blocks[0], (sum(sizes), -1) if blocks[0].size == sum(sizes) ** 2 else blocks[0].shape
+        )
     if len(blocks) != len(sizes) ** 2:
-        raise DerivativeError("your Hessian must be one square matrix, or nested as jax.hessian's is")
+        raise DerivativeError(
+            "your Hessian must be one square matrix, or nested as jax.hessian's is"
+        )
     remaining = iter(blocks)
     return np.block([[np.reshape(next(remaining), (a, b)) for b in sizes] for a in sizes])
 
@@ -124,12 +150,16 @@ def _finite_differences(
         error, slopes = np.nan_to_num(error, nan=np.inf, posinf=np.inf), slopes[1:]
         settled = error <= np.maximum(1e3 * error.min(0), 1e-5 * abs(slopes))
         miss = np.where(settled, abs(slopes - np.nan_to_num(expected[j])) - 10 * error, np.inf)
-        best = np.where(np.isfinite(expected[j]), np.nan_to_num(miss, nan=np.inf).argmin(0), error.argmin(0))
+        best = np.where(
+            np.isfinite(expected[j]), np.nan_to_num(miss, nan=np.inf).argmin(0), error.argmin(0)
+        )
         estimates[j], errors[j] = (np.take_along_axis(a, best[None], 0)[0] for a in (slopes, error))
     return estimates, 10 * errors + 1e-7 * abs(estimates)
 
 
-def _compare(what: str, names: list[str], auto: np.ndarray, source: str, other: np.ndarray, slack: np.ndarray) -> float:
+def _compare(
+    what: str, names: list[str], auto: np.ndarray, source: str, other: np.ndarray, slack: np.ndarray
+) -> float:
     if other.shape != auto.shape:
         raise DerivativeError(f"the {what} has shape {auto.shape}, but {source} {other.shape}")
     gap = abs(auto - other)

@@ -3,7 +3,7 @@
 They share no code with `losses`, so each checks the other. `docs/derivations.md` derives them.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from numpy import ndarray
@@ -52,17 +52,23 @@ def cost_sensitive_logistic_grad(params: ndarray, X: ndarray, y: ndarray, cost: 
     return X.T @ np.where(y > 0, -cost * _sigmoid(-z), _sigmoid(z)) / len(y)
 
 
-def cost_sensitive_logistic_hessian(params: ndarray, X: ndarray, y: ndarray, cost: float) -> ndarray:
+def cost_sensitive_logistic_hessian(
+    params: ndarray, X: ndarray, y: ndarray, cost: float
+) -> ndarray:
     z = X @ params
     return (X.T * np.where(y > 0, cost, 1) * _sigmoid(z) * _sigmoid(-z)) @ X / len(y)
 
 
-def exponential_family_grad(params: ndarray, X: ndarray, y: ndarray, mean: Callable[[ndarray], ndarray]) -> ndarray:
+def exponential_family_grad(
+    params: ndarray, X: ndarray, y: ndarray, mean: Callable[[ndarray], ndarray]
+) -> ndarray:
     """`mean` is a′(η)."""
     return X.T @ (mean(X @ params) - y) / len(y)
 
 
-def exponential_family_hessian(params: ndarray, X: ndarray, y: ndarray, variance: Callable[[ndarray], ndarray]) -> ndarray:
+def exponential_family_hessian(
+    params: ndarray, X: ndarray, y: ndarray, variance: Callable[[ndarray], ndarray]
+) -> ndarray:
     """`variance` is a″(η)."""
     return (X.T * variance(X @ params)) @ X / len(y)
 
@@ -101,25 +107,56 @@ def gda_hessian(params: tuple[ndarray, ...], X: ndarray, y: ndarray) -> ndarray:
     """In the order of the flattened parameters: prior, means, covariance."""
     share, P, pull, Q = _gda_terms(params, X, y)
     p = len(P)
-    symmetric = (np.eye(p * p) + np.eye(p * p).reshape(p, p, -1).swapaxes(0, 1).reshape(p * p, -1)) / 2
+    symmetric = (
+        np.eye(p * p) + np.eye(p * p).reshape(p, p, -1).swapaxes(0, 1).reshape(p * p, -1)
+    ) / 2
     mixed = np.vstack([np.kron(P, row) for row in pull]) @ symmetric
     hessian = np.zeros((1 + 2 * p + p * p,) * 2)
     hessian[0, 0] = share[0] / (1 - params[0]) ** 2 + share[1] / params[0] ** 2
-    hessian[1:, 1:] = np.block([
-        [np.kron(np.diag(share), P), mixed],
-        [mixed.T, (np.kron(P, Q) + np.kron(Q, P) - np.kron(P, P)) @ symmetric / 2],
-    ])
+    hessian[1:, 1:] = np.block(
+        [
+            [np.kron(np.diag(share), P), mixed],
+            [mixed.T, (np.kron(P, Q) + np.kron(Q, P) - np.kron(P, P)) @ symmetric / 2],
+        ]
+    )
     return hessian
 
 
-def factor_model_grad(params: tuple[ndarray, ndarray], values: ndarray, weights: ndarray) -> tuple[ndarray, ndarray]:
-    """Of `losses.factor_model`, one curve at a time, from the full covariance C = F Fᵀ + W⁻¹."""
-    mean, factors = params
-    d_mean, d_factors = np.zeros_like(mean), np.zeros_like(factors)
+def _factor_terms(
+    params: tuple[ndarray, ndarray], values: ndarray, weights: ndarray
+) -> Iterator[tuple[ndarray, ndarray]]:
+    """For each curve, P = (F Fᵀ + W⁻¹)⁻¹ and α = P r, both zero at its missing points."""
+    mean, F = params
     for value, weight in zip(values, weights, strict=True):
-        seen = weight > 0
-        inverse = np.linalg.inv(factors[seen] @ factors[seen].T + np.diag(1 / weight[seen]))
-        alpha = inverse @ (value[seen] - mean[seen])
-        d_mean[seen] -= alpha
-        d_factors[seen] += (inverse - np.outer(alpha, alpha)) @ factors[seen]
-    return d_mean / len(values), d_factors / len(values)
+        P = np.linalg.solve(np.eye(len(F)) + weight[:, None] * F @ F.T, np.diag(weight))
+        yield P, P @ np.where(weight > 0, value - mean, 0)
+
+
+def factor_model_grad(
+    params: tuple[ndarray, ndarray], values: ndarray, weights: ndarray
+) -> tuple[ndarray, ndarray]:
+    terms = list(_factor_terms(params, values, weights))
+    return (
+        -np.mean([alpha for _, alpha in terms], 0),
+        np.mean([P - np.outer(alpha, alpha) for P, alpha in terms], 0) @ params[1],
+    )
+
+
+def factor_model_hessian(
+    params: tuple[ndarray, ndarray], values: ndarray, weights: ndarray
+) -> ndarray:
+    """In the order of the flattened parameters: mean, then factors."""
+    F = params[1]
+    (n, k), total = F.shape, 0.0
+    for P, alpha in _factor_terms(params, values, weights):
+        PF, beta, D = P @ F, alpha @ F, P - np.outer(alpha, alpha)
+        mixed = (np.einsum("ij,l->ijl", P, beta) + np.einsum("il,j->ijl", PF, alpha)).reshape(n, -1)
+        skew = np.outer(alpha, beta)
+        crossed = np.einsum("im,jl->iljm", skew - PF, PF) + np.einsum("im,jl->iljm", PF, skew)
+        factors = (
+            np.kron(D, np.eye(k) - F.T @ PF)
+            + np.kron(P, np.outer(beta, beta))
+            + crossed.reshape(n * k, -1)
+        )
+        total = total + np.block([[P, mixed], [mixed.T, factors]])
+    return np.asarray(total) / len(values)

@@ -50,7 +50,9 @@ def _check_shapes(p: tuple[int, ...], X: Array, **per_example: Array) -> None:
         raise ValueError(f"X has shape {X.shape} and params {p}; they must be (m, p) and (p,)")
     for name, array in per_example.items():
         if array.shape != X.shape[:1]:
-            raise ValueError(f"{name} has shape {array.shape}; it must be {X.shape[:1]}, to match X")
+            raise ValueError(
+                f"{name} has shape {array.shape}; it must be {X.shape[:1]}, to match X"
+            )
 
 
 def _linear(params: Array, X: Array, **per_example: Array) -> Array:
@@ -116,7 +118,9 @@ def cost_sensitive_logistic(params: Array, X: Array, y: Array, cost: Array) -> A
 
 
 @_loss
-def exponential_family(params: Array, X: Array, y: Array, log_partition: Callable[[Array], Array]) -> Array:
+def exponential_family(
+    params: Array, X: Array, y: Array, log_partition: Callable[[Array], Array]
+) -> Array:
     """mean a(η) - y η with η = θ·x: the negative log-likelihood, less its base measure."""
     eta = _linear(params, X, y=y)
     return jnp.mean(log_partition(eta) - y * eta)
@@ -163,8 +167,13 @@ def factor_model(params: tuple[Array, Array], values: Array, weights: Array) -> 
     M, b = factor_posterior(factors, residuals, weights)
     root = jnp.linalg.cholesky(M)
     explained = solve_triangular(root, b[..., None], lower=True)
-    log_determinant = 2 * jnp.log(root.diagonal(0, 1, 2)).sum() - jnp.log(jnp.where(seen, weights / (2 * jnp.pi), 1)).sum()
-    return (jnp.sum(weights * residuals**2) - jnp.sum(explained**2) + log_determinant) / (2 * len(values))
+    log_determinant = (
+        2 * jnp.log(root.diagonal(0, 1, 2)).sum()
+        - jnp.log(jnp.where(seen, weights / (2 * jnp.pi), 1)).sum()
+    )
+    return (jnp.sum(weights * residuals**2) - jnp.sum(explained**2) + log_determinant) / (
+        2 * len(values)
+    )
 
 
 @_loss

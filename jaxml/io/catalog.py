@@ -24,7 +24,9 @@ def read_catalog(path: Path) -> dict[str, float]:
     columns = _fits_columns(path) if is_fits(path) else _text_columns(path)
     keys = []
     if set(_SDSS_KEYS) <= set(columns):
-        keys.append([sdss_id(*map(_whole, row)) for row in zip(*map(columns.get, _SDSS_KEYS), strict=True)])
+        keys.append(
+            [sdss_id(*map(_whole, row)) for row in zip(*map(columns.get, _SDSS_KEYS), strict=True)]
+        )
     if "targetid" in columns:
         keys.append([str(_whole(value)) for value in columns["targetid"]])
     if "id" in columns:
@@ -47,7 +49,9 @@ def _role(name: str) -> str:
 def _whole(value: Any) -> int:
     match = re.fullmatch(r"\s*(-?\d+)\s*|\s*(\d{1,9})[.,]0*\s*", str(value))
     if not match:
-        raise ValueError(f"the identifier {value!r} is not a whole number; a spreadsheet may have rounded it")
+        raise ValueError(
+            f"the identifier {value!r} is not a whole number; a spreadsheet may have rounded it"
+        )
     return int(match[1] or match[2])
 
 
@@ -68,6 +72,10 @@ def _text_columns(path: Path) -> dict[str, Any]:
         if "redshift" in roles and len(set(roles) - {""}) > 1:
             first = sum(other <= number for other, _ in table.lines)
             rows = [row.cells for row in table.body(first, len(roles))]
-            columns: dict[str, Any] = {role: [row[roles.index(role)] for row in rows] for role in roles}
-            return columns | {"redshift": table.numbers(first, len(roles), [roles.index("redshift")])[:, 0]}
+            columns: dict[str, Any] = {
+                role: [row[roles.index(role)] for row in rows] for role in roles
+            }
+            return columns | {
+                "redshift": table.numbers(first, len(roles), [roles.index("redshift")])[:, 0]
+            }
     raise ValueError(_NEEDS)

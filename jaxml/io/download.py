@@ -19,7 +19,10 @@ CHECKSUMS = {
 
 
 def _sources(name: str) -> list[str]:
-    return [f"{_MIRROR}/pset1-{'quasar' if name.startswith('quasar') else 'logistic-regression'}", _COURSE]
+    return [
+        f"{_MIRROR}/pset1-{'quasar' if name.startswith('quasar') else 'logistic-regression'}",
+        _COURSE,
+    ]
 
 
 def fetch(name: str, folder: Path, sources: Sequence[str] = ()) -> Path:
@@ -27,15 +30,21 @@ def fetch(name: str, folder: Path, sources: Sequence[str] = ()) -> Path:
     pooch.get_logger().setLevel("ERROR")
     target, cause = folder / name, ""
     if target.exists() and pooch.file_hash(str(target)) != CHECKSUMS[name]:
-        raise ValueError(f"{target}: its checksum is not that of the course's file; move it away and fetch again")
+        raise ValueError(
+            f"{target}: its checksum is not that of the course's file; move it away and fetch again"
+        )
     folder.mkdir(parents=True, exist_ok=True)
     for source in sources or _sources(name):
         url = f"{source.rstrip('/')}/{name}"
         try:
-            pooch.retrieve(url, CHECKSUMS[name], name, folder, downloader=pooch.HTTPDownloader(timeout=20))
+            pooch.retrieve(
+                url, CHECKSUMS[name], name, folder, downloader=pooch.HTTPDownloader(timeout=20)
+            )
             return target
         except ValueError:
             cause = f"{url} has the wrong checksum"
         except OSError as error:
             cause = f"{url} failed ({error.strerror or type(error).__name__})"
-    raise ValueError(f"{name}: {cause}; if you are offline, put {', '.join(CHECKSUMS)} in {folder} yourself")
+    raise ValueError(
+        f"{name}: {cause}; if you are offline, put {', '.join(CHECKSUMS)} in {folder} yourself"
+    )

@@ -22,28 +22,44 @@ def is_fits(path: Path) -> bool:
 
 
 @contextmanager
+def plain_path() -> Iterator[Path]:
+    """A temporary name that CFITSIO takes literally."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder) / "file.fits"
+
+
+@contextmanager
 def open_fits(path: Path) -> Iterator[Any]:
     """A FITS file that is known to be whole."""
     import fitsio
 
     with ExitStack() as cleanup:
         try:
-            if path.suffix.lower() == ".gz":  # CFITSIO would not notice a damaged archive
-                unpacked = Path(cleanup.enter_context(tempfile.TemporaryDirectory())) / "file.fits"
-                with gzip.open(path) as source, unpacked.open("wb") as copy:
+            # CFITSIO would miss damage to an archive, and reads brackets in a name as a filter.
+            packed = path.suffix.lower() == ".gz"
+            if packed or set("[(") & set(str(path.absolute())):
+                plain = cleanup.enter_context(plain_path())
+                with (
+                    (gzip.open if packed else open)(path, "rb") as source,
+                    plain.open("wb") as copy,
+                ):
                     shutil.copyfileobj(source, copy)
-                path = unpacked
+                path = plain
             size = path.stat().st_size
             if size == 0 or size % _RECORD:
                 raise ValueError(f"the file is {'truncated, or is not FITS' if size else 'empty'}")
             file = cleanup.enter_context(fitsio.FITS(str(path.absolute())))
             if file[len(file) - 1].get_offsets()["data_end"] != size:
-                raise ValueError("the file is truncated or corrupt: its size does not match its headers")
+                raise ValueError(
+                    "the file is truncated or corrupt: its size does not match its headers"
+                )
             yield file
         except (OSError, EOFError, zlib.error, RuntimeError) as error:
             if getattr(error, "errno", None):
                 raise
-            raise ValueError(f"the file is corrupt or truncated ({str(error).splitlines()[0]})") from None
+            raise ValueError(
+                f"the file is corrupt or truncated ({str(error).splitlines()[0]})"
+            ) from None
 
 
 def column_names(hdu: Any) -> list[str]:
@@ -63,7 +79,9 @@ def read_fits(path: Path) -> Spectra:
             return _smoothed(file[1].read(lower=True))
         if "FIBERMAP" in file:
             return _desi(file)
-    raise ValueError("this is neither an SDSS or BOSS spectrum (LOGLAM, FLUX, IVAR) nor a DESI coadd")
+    raise ValueError(
+        "this is neither an SDSS or BOSS spectrum (LOGLAM, FLUX, IVAR) nor a DESI coadd"
+    )
 
 
 def _cleaned(flux: np.ndarray, ivar: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -75,7 +93,9 @@ def _sdss(file: Any) -> Spectra:
     pixels = file[1].read(columns=["loglam", "flux", "ivar"], lower=True)
     wanted = ["z", "plate", "mjd", "fiberid"]
     if len(file) < 3 or not set(wanted) <= set(column_names(file[2])):
-        raise ValueError("HDU 2, with Z, PLATE, MJD and FIBERID, is missing; the file may be truncated")
+        raise ValueError(
+            "HDU 2, with Z, PLATE, MJD and FIBERID, is missing; the file may be truncated"
+        )
     [about] = file[2].read(columns=wanted, lower=True)
     # LOGLAM is a float32 rounding of a lattice with steps of 1e-4.
     steps = pixels["loglam"].astype(float) * 1e4
@@ -110,7 +130,9 @@ def _smoothed(rows: np.ndarray) -> Spectra:
     return Spectra(
         grids[0] if (grids == grids[0]).all() else grids,
         rows["flux"].reshape(grids.shape),
-        inverse_variance(rows["error"].astype(float).reshape(grids.shape)) if "error" in names else None,
+        inverse_variance(rows["error"].astype(float).reshape(grids.shape))
+        if "error" in names
+        else None,
         rows["redshift"] if "redshift" in names else None,
         np.char.strip(rows["id"]),
     )

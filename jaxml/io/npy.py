@@ -1,30 +1,73 @@
-"""Arrays in .npy files, a slab of curves at a time."""
+"""Curves in .npy files, a slab at a time."""
 
 import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.lib import format as npy_format
 
+from jaxml.arrays import float_type
 from jaxml.io.reading import about
 
+_SLAB = 2**22  # entries
 
-def open_array(path: Path) -> np.ndarray:
+
+def _mapped(path: Path) -> np.ndarray:
     with about(path):
         try:
-            return np.lib.format.open_memmap(path, "r")
+            return npy_format.open_memmap(path, "r")
         except ValueError as error:
             raise ValueError(f"this is not a whole .npy array of numbers ({error})") from None
 
 
-def read_curves(path: Path, rows: np.ndarray) -> np.ndarray:
-    """Those curves, counting through the leading axes; a lone vector serves for all of them.
+class CurveFiles:
+    """The files of a grid, of values shaped (..., n), and perhaps of weights."""
 
-    The file is mapped afresh each time, so that pages already read leave this process's memory.
-    """
-    array = open_array(path)
-    return np.array(array) if array.ndim == 1 else array[np.unravel_index(rows, array.shape[:-1])]
+    def __init__(self, x: Path, y: Path, weights: Path | None) -> None:
+        self.paths, values = (x, y, weights), _mapped(y)
+        self.shape, self.dtype, self.count = (
+            values.shape,
+            float_type(values),
+            math.prod(values.shape[:-1]),
+        )
+        if values.ndim == 0 or values.size == 0:
+            raise ValueError(f"{y}: the array has shape {self.shape}, so it holds no curves")
+        for path in filter(None, (x, weights)):
+            if (shape := _mapped(path).shape) not in (self.shape, self.shape[-1:]):
+                raise ValueError(
+                    f"{path}: the array has shape {shape}; to match {y} it must be {self.shape[-1:]} or {self.shape}"
+                )
+
+    def slabs(self) -> list[range]:
+        size = max(_SLAB // self.shape[-1], 1)
+        return [range(self.count)[start : start + size] for start in range(0, self.count, size)]
+
+    def read(self, rows: range) -> list[Any]:
+        """x, y and weights for those curves, counting through the leading axes.
+
+        Each file is mapped afresh, so that the pages already read leave this process's memory.
+        """
+
+        def part(array: np.ndarray) -> np.ndarray:
+            if array.ndim == 1:
+                return array
+            if array.flags.c_contiguous:
+                return array.reshape(self.count, -1)[rows.start : rows.stop : rows.step]
+            return array[np.unravel_index(rows, self.shape[:-1])]
+
+        return [None if path is None else part(_mapped(path)) for path in self.paths]
 
 
-def slabs(shape: tuple[int, ...], entries: int = 2**22) -> list[np.ndarray]:
-    count, size = math.prod(shape[:-1]), max(entries // shape[-1], 1)
-    return np.split(np.arange(count), range(size, count, size))
+@contextmanager
+def writer(
+    path: Path, shape: tuple[int, ...], dtype: np.dtype
+) -> Iterator[Callable[[np.ndarray], Any]]:
+    """Append slabs to a new file. Unlike a memory map, a plain write reports a full disk."""
+    with path.open("wb") as file:
+        npy_format.write_array_header_1_0(
+            file, {"descr": dtype.str, "fortran_order": False, "shape": shape}
+        )
+        yield lambda slab: file.write(slab.data)

@@ -26,6 +26,7 @@ class Source(NamedTuple):
     path: Path
     spectra: Spectra
     layout: str  # "rows", "columns" or "fits"
+    labelled: bool = False  # whether a table of rows had a column of names
 
 
 def read_spectra(
@@ -49,7 +50,9 @@ def read_spectra(
     Raises:
         ValueError: Naming the file, the place and the cause.
     """
-    return combine(*read_sources(find_files(paths, catalog), layout, uncertainty, skip_bad), catalog)
+    return combine(
+        *read_sources(find_files(paths, catalog), layout, uncertainty, skip_bad), catalog
+    )
 
 
 @contextmanager
@@ -72,18 +75,29 @@ def find_files(paths: PathLike | Iterable[PathLike], catalog: PathLike | None = 
             found = [Path(match) for match in glob.glob(os.path.expanduser(given), recursive=True)]
         if found != [given]:
             skipped = Path(catalog).resolve() if catalog else None
-            found = [p for p in sorted(found) if not (p.is_dir() or _NOT_SPECTRA.search(p.name) or p.resolve() == skipped)]
+            found = [
+                p
+                for p in sorted(found)
+                if not (p.is_dir() or _NOT_SPECTRA.search(p.name) or p.resolve() == skipped)
+            ]
         if not found:
-            raise ValueError(f"{given}: {'the folder holds no spectra' if given.is_dir() else 'no such file'}")
+            raise ValueError(
+                f"{given}: {'the folder holds no spectra' if given.is_dir() else 'no such file'}"
+            )
         files.update({path.resolve(): path for path in found})
     if not files:
         raise ValueError("paths is empty; name at least one file")
     return list(files.values())
 
 
-def read_sources(files: Iterable[Path], layout: str | None, uncertainty: str | None, skip_bad: bool) -> tuple[list[Source], list[str]]:
+def read_sources(
+    files: Iterable[Path], layout: str | None, uncertainty: str | None, skip_bad: bool
+) -> tuple[list[Source], list[str]]:
     """What each file holds, and the complaints about those that were skipped."""
-    for name, value, options in (("layout", layout, LAYOUTS), ("uncertainty", uncertainty, UNCERTAINTIES)):
+    for name, value, options in (
+        ("layout", layout, LAYOUTS),
+        ("uncertainty", uncertainty, UNCERTAINTIES),
+    ):
         if value is not None:
             choose(name, value, dict.fromkeys(options))
     sources, skipped = [], []
@@ -114,7 +128,9 @@ def combine(sources: list[Source], skipped: list[str], catalog: PathLike | None)
     require_one_grid(sources)
     by_noise = {source.spectra.weights is None: source.path for source in sources}
     if len(by_noise) > 1:
-        raise ValueError(f"{by_noise[True]}: it has no errors, but {by_noise[False]} has; read them separately")
+        raise ValueError(
+            f"{by_noise[True]}: it has no errors, but {by_noise[False]} has; read them separately"
+        )
     spectra = stack([source.spectra for source in sources])
     spectra = spectra if catalog is None else _with_redshifts(spectra, Path(catalog))
     return replace(spectra, skipped=tuple(skipped)) if skipped else spectra
@@ -131,7 +147,9 @@ def require_one_grid(sources: list[Source]) -> None:
             cause = f"column {differs.argmax() + 1} is {ours[differs][0]}, not {theirs[differs][0]}"
         else:
             continue
-        raise ValueError(f"{table.path}: its wavelength grid does not match that of {tables[0].path}: {cause}")
+        raise ValueError(
+            f"{table.path}: its wavelength grid does not match that of {tables[0].path}: {cause}"
+        )
 
 
 def _with_redshifts(spectra: Spectra, catalog: Path) -> Spectra:
@@ -139,8 +157,12 @@ def _with_redshifts(spectra: Spectra, catalog: Path) -> Spectra:
         known = read_catalog(catalog)
         redshift = np.array([known.get(plain_id(name), np.nan) for name in spectra.ids])
         if np.isinf(redshift).any():
-            raise ValueError(f"it gives {spectra.ids[np.isinf(redshift)][0]} more than one redshift")
-        if np.isnan(redshift).all() and (spectra.redshift is None or np.isnan(spectra.redshift).all()):
+            raise ValueError(
+                f"it gives {spectra.ids[np.isinf(redshift)][0]} more than one redshift"
+            )
+        if np.isnan(redshift).all() and (
+            spectra.redshift is None or np.isnan(spectra.redshift).all()
+        ):
             raise ValueError(f"it has a redshift for none of the spectra, such as {spectra.ids[0]}")
     if spectra.redshift is not None:
         redshift = np.where(np.isnan(redshift), spectra.redshift, redshift)

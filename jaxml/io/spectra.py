@@ -35,16 +35,29 @@ class Spectra:
         if flux.ndim != 2 or flux.shape[1] == 0:
             raise ValueError(f"flux has shape {flux.shape}; it needs a spectrum in each row")
         count, n = flux.shape
-        fields = {"flux": flux, "wavelength": _shaped("wavelength", self.wavelength, (n,), flux.shape).astype(float, copy=False)}
+        fields = {
+            "flux": flux,
+            "wavelength": _shaped("wavelength", self.wavelength, (n,), flux.shape).astype(
+                float, copy=False
+            ),
+        }
         if self.weights is not None:
             weights = _shaped("weights", self.weights, (n,), flux.shape)
             fields["weights"] = weights if weights.ndim == 2 else np.tile(weights, (count, 1))
             valid = ((weights >= 0) & (weights < np.inf)) | np.isnan(flux)
             require(valid, "weights", weights, "inverse variances must be finite and not negative")
         if self.redshift is not None:
-            z = fields["redshift"] = _shaped("redshift", self.redshift, (), (count,)) + np.zeros(count)
-            require(~(z <= -1) & (z != np.inf), "redshift", z, "it must be above -1, or NaN if unknown")
-        fields["ids"] = np.asarray(np.arange(1, count + 1) if self.ids is None else self.ids).astype(str).reshape(-1)
+            z = fields["redshift"] = _shaped("redshift", self.redshift, (), (count,)) + np.zeros(
+                count
+            )
+            require(
+                ~(z <= -1) & (z != np.inf), "redshift", z, "it must be above -1, or NaN if unknown"
+            )
+        fields["ids"] = (
+            np.asarray(np.arange(1, count + 1) if self.ids is None else self.ids)
+            .astype(str)
+            .reshape(-1)
+        )
         if len(fields["ids"]) != count:
             raise ValueError(f"there are {len(fields['ids'])} ids for {count} spectra")
         for name, value in fields.items():
@@ -61,7 +74,11 @@ class Spectra:
 
     @property
     def rest_wavelength(self) -> np.ndarray:
-        return self.wavelength if self.redshift is None else self.wavelength / (1 + self.redshift[:, None])
+        return (
+            self.wavelength
+            if self.redshift is None
+            else self.wavelength / (1 + self.redshift[:, None])
+        )
 
     @property
     def present(self) -> np.ndarray:
@@ -78,7 +95,9 @@ def _floats(name: str, value: Array) -> np.ndarray:
 def _shaped(name: str, value: Array, *shapes: tuple[int, ...]) -> np.ndarray:
     array = _floats(name, value)
     if array.shape not in shapes:
-        raise ValueError(f"{name} has shape {array.shape}; to match flux it must be {' or '.join(map(str, shapes))}")
+        raise ValueError(
+            f"{name} has shape {array.shape}; to match flux it must be {' or '.join(map(str, shapes))}"
+        )
     return array
 
 
@@ -108,7 +127,9 @@ def stack(parts: Sequence[Spectra]) -> Spectra:
         weights[rows, columns] = 0 if part.weights is None else part.weights
     redshift = None
     if any(part.redshift is not None for part in parts):
-        redshift = np.concatenate([np.full(len(p), np.nan) if p.redshift is None else p.redshift for p in parts])
+        redshift = np.concatenate(
+            [np.full(len(p), np.nan) if p.redshift is None else p.redshift for p in parts]
+        )
     ids = np.concatenate([part.ids for part in parts])
     return Spectra(wavelength, flux, None if parts[0].weights is None else weights, redshift, ids)
 

@@ -11,7 +11,9 @@ from charset_normalizer import from_bytes
 
 MAX_BYTES = 2**30
 _MISSING = {"", "-", "--", "na", "n/a", "#n/a", "null", "none"}
-_NUMBER = re.compile(r"[-+−]?([.,]?\d[\d.,' \u00a0\u202f]*([eEdD][-+−]?\d+)?|nan|inf)", re.IGNORECASE)
+_NUMBER = re.compile(
+    r"[-+−]?([.,]?\d[\d.,' \u00a0\u202f]*([eEdD][-+−]?\d+)?|nan|inf)", re.IGNORECASE
+)
 _GROUPED = {
     mark: re.compile(rf"[-+]?[1-9]\d?\d?([{group}' \u00a0\u202f]\d\d\d)+([{mark}]\d*)?")
     for mark, group in ((".", ","), (",", "."))
@@ -55,7 +57,9 @@ class Table:
         if '"' not in line:
             return Row(number, line.split(self.delimiter.strip(" ") or None))
         try:
-            return Row(number, next(csv.reader([line], delimiter=self.delimiter, skipinitialspace=True)))
+            return Row(
+                number, next(csv.reader([line], delimiter=self.delimiter, skipinitialspace=True))
+            )
         except csv.Error as error:
             raise ValueError(f"line {number}: {error}") from None
 
@@ -81,7 +85,9 @@ class Table:
                 row[:] = [_number(cells[j], mark, f"line {line}, column {j + 1}") for j in columns]
         if np.isinf(values).any():
             i, j = np.argwhere(np.isinf(values))[0]
-            raise ValueError(f"line {self.lines[first + i][0]}, column {columns[j] + 1} is infinite; leave missing values blank")
+            raise ValueError(
+                f"line {self.lines[first + i][0]}, column {columns[j] + 1} is infinite; leave missing values blank"
+            )
         return values
 
     def _decimal_mark(self, first: int, width: int, columns: Sequence[int]) -> str:
@@ -112,7 +118,11 @@ def _is_comment(line: str) -> bool:
 def _delimiter(sample: list[str]) -> str:
     """From lines in the body of the table, where a title cannot mislead."""
     sample = [re.sub(r'"[^"]*"', "0", line).strip(" ") for line in sample]
-    decimal_commas = all(re.fullmatch(r"\s*(\S*\w\s+)+\S*\w\s*", line) and not re.search(r"\s,|,\S*,|\.\d*,\d*\.", line) for line in sample)
+    decimal_commas = all(
+        re.fullmatch(r"\s*(\S*\w\s+)+\S*\w\s*", line)
+        and not re.search(r"\s,|,\S*,|\.\d*,\d*\.", line)
+        for line in sample
+    )
     for candidate in ";|" + "," * (not decimal_commas) + "\t":
         if 2 * sum(candidate in line for line in sample) > len(sample):
             aligned = candidate == "\t" and any(re.search(r"\d +[-\d]", line) for line in sample)
@@ -127,7 +137,9 @@ def _number(cell: str, mark: str, place: str = "") -> float:
     if _GROUPED[mark].fullmatch(text):
         text = re.sub(rf"[^-\d{mark}]", "", text)
     if mark == "," and "." in text:
-        raise ValueError(f"{place}: {cell!r} has a decimal point, but other numbers have decimal commas")
+        raise ValueError(
+            f"{place}: {cell!r} has a decimal point, but other numbers have decimal commas"
+        )
     try:
         return float(re.sub("[dD]", "e", text.replace(mark, ".")))
     except ValueError:

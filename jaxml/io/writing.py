@@ -12,6 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from jaxml.io.fits import is_fits, plain_path
+from jaxml.io.spectra import Spectra
+
 
 def require_not_input(outputs: Iterable[Path], inputs: Sequence[Path]) -> None:
     for output in outputs:
@@ -34,10 +37,16 @@ def staged(target: Path) -> Iterator[Path]:
             draft = Path(scratch) / (final.name or "output")
             yield draft
             merging = draft.is_dir() and final.is_dir()
-            moves = [(new, final / new.name) for new in draft.iterdir()] if merging else [(draft, final)]
+            moves = (
+                [(new, final / new.name) for new in draft.iterdir()]
+                if merging
+                else [(draft, final)]
+            )
             for new, old in moves:
                 if old.exists() and old.is_dir() != new.is_dir():
-                    raise ValueError(f"{old}: a {'folder' if old.is_dir() else 'file'} of this name is in the way")
+                    raise ValueError(
+                        f"{old}: a {'folder' if old.is_dir() else 'file'} of this name is in the way"
+                    )
             final.parent.mkdir(parents=True, exist_ok=True)
             for new, old in moves:
                 if old.is_file():
@@ -47,13 +56,38 @@ def staged(target: Path) -> Iterator[Path]:
         raise ValueError(f"{target}: cannot write the output: {error.strerror or error}") from None
 
 
-def write_rows(path: Path, wavelength: np.ndarray, rows: np.ndarray) -> None:
-    """The wavelengths, then a spectrum per row, to full precision."""
-    with path.open("w", encoding="utf-8") as file:
-        file.writelines(",".join(map(repr, row.tolist())) + "\n" for row in (wavelength, *rows))
+def write_rows(
+    path: Path, wavelength: np.ndarray, rows: np.ndarray, ids: np.ndarray | None = None
+) -> None:
+    """The wavelengths, then a spectrum per row, to full precision; `ids` make a first column."""
+    labels = (
+        [[]] * (len(rows) + 1) if ids is None else [["id"], *([_as_text(name)] for name in ids)]
+    )
+    with path.open("w", newline="", encoding="utf-8") as file:
+        lines = (
+            label + row.tolist() for label, row in zip(labels, (wavelength, *rows), strict=True)
+        )
+        csv.writer(file, lineterminator="\n").writerows(lines)
 
 
-def write_columns(path: Path, ids: np.ndarray, columns: Mapping[str, Any], keep: np.ndarray) -> None:
+def write_smoothed(path: Path, spectra: Spectra, flux: np.ndarray, error: np.ndarray) -> None:
+    """As FITS with a row per spectrum, or as CSV with a line per pixel, by the name of the file."""
+    columns = {
+        "wavelength": np.broadcast_to(spectra.wavelength, flux.shape),
+        "flux": flux,
+        "error": error,
+    }
+    if spectra.redshift is not None:
+        columns["redshift"] = spectra.redshift if is_fits(path) else spectra.redshift[:, None]
+    if is_fits(path):
+        _write_fits(path, spectra.ids, columns)
+    else:
+        write_columns(path, spectra.ids, columns, np.isfinite(columns["wavelength"]))
+
+
+def write_columns(
+    path: Path, ids: np.ndarray, columns: Mapping[str, Any], keep: np.ndarray
+) -> None:
     """A line for each pixel that is kept, under a header. Each column broadcasts against `keep`."""
     arrays = [np.broadcast_to(column, keep.shape) for column in columns.values()]
     with path.open("w", newline="", encoding="utf-8") as file:
@@ -69,10 +103,12 @@ def _as_text(name: str) -> str:
     return "'" + name if re.match(r"[=+@\t\r]|-(?!\d+$)", name) else name
 
 
-def write_fits(path: Path, ids: np.ndarray, columns: Mapping[str, np.ndarray]) -> None:
+def _write_fits(path: Path, ids: np.ndarray, columns: Mapping[str, np.ndarray]) -> None:
     """One table with a row per spectrum. FITS text is ASCII, so other letters are escaped."""
     import fitsio
 
     names = np.char.encode(ids, "ascii", "backslashreplace")
-    with fitsio.FITS(str(path), "rw") as file:
-        file.write([names, *map(np.ascontiguousarray, columns.values())], names=["ID", *map(str.upper, columns)], extname="SPECTRA")
+    arrays = [names, *map(np.ascontiguousarray, columns.values())]
+    with plain_path() as plain:
+        fitsio.write(str(plain), arrays, names=["ID", *map(str.upper, columns)], extname="SPECTRA")
+        shutil.copyfile(plain, path)

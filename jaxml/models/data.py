@@ -60,7 +60,9 @@ def new_matrix(X: Any, names: Sequence[str], named: bool) -> Array:
     data = as_real("X", X)
     data = data[:, None] if data.ndim == 1 and len(names) == 1 else data
     if data.shape[-1:] != (len(names),):
-        raise ValueError(f"X has shape {data.shape}, but the model was fitted to {len(names)} columns")
+        raise ValueError(
+            f"X has shape {data.shape}, but the model was fitted to {len(names)} columns"
+        )
     return data
 
 
@@ -71,7 +73,9 @@ def predict_mean(family: Family, params: Array, X: Array, offset: Array = 0) -> 
     """a′(θ·x + offset), where θ starts with an intercept if it is longer than x."""
     boundary, extra = Boundary(params, X, offset), params.shape[-1] - X.shape[-1]
     if np.ndim(offset) and np.shape(offset)[-1:] != X.shape[-2:-1]:
-        raise ValueError(f"offset has shape {np.shape(offset)}; it needs an entry per row of X {X.shape}")
+        raise ValueError(
+            f"offset has shape {np.shape(offset)}; it needs an entry per row of X {X.shape}"
+        )
     with boundary.computing():
         xp = namespace(params, X, offset)
         rows = X.astype(np.result_type(boundary.dtype(X), params.dtype), copy=False)
@@ -89,7 +93,9 @@ def block_rows(columns: int) -> int:
     return 8192 if columns < 128 else 2048
 
 
-def sum_over_blocks(work: Callable[[np.ndarray, slice], Any], X: np.ndarray, centre: np.ndarray, intercept: bool) -> Any:
+def sum_over_blocks(
+    work: Callable[[np.ndarray, slice], Any], X: np.ndarray, centre: np.ndarray, intercept: bool
+) -> Any:
     """Σ work(block, rows) over blocks of [1, X - centre]; the last is padded with zeros."""
     size = block_rows(X.shape[1])
 

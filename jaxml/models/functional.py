@@ -8,7 +8,19 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxml.arrays import Array, Boundary, as_real, choose, divide, in_host_memory, is_traced, matmul, namespace, require, whole_number
+from jaxml.arrays import (
+    Array,
+    Boundary,
+    as_real,
+    choose,
+    divide,
+    in_host_memory,
+    is_traced,
+    matmul,
+    namespace,
+    require,
+    whole_number,
+)
 from jaxml.models.data import require_finite
 
 _BLOCK = 2**22  # distances held at once
@@ -26,12 +38,16 @@ class _CurveModel:
         """The target curve for each input curve: `(..., n)` to `(..., d)`."""
         inputs = as_real("inputs", inputs)
         if inputs.shape[-1:] != self.centre.shape:
-            raise ValueError(f"inputs has shape {inputs.shape}, but the training inputs had {len(self.centre)} points each")
+            raise ValueError(
+                f"inputs has shape {inputs.shape}, but the training inputs had {len(self.centre)} points each"
+            )
         require_finite("inputs", inputs)
         boundary = Boundary(self, inputs)
         with boundary.computing():
             model, inputs = _for_speed((self, inputs))
-            centred = (inputs.reshape(-1, len(self.centre)) - model.centre).astype(self.centre.dtype)
+            centred = (inputs.reshape(-1, len(self.centre)) - model.centre).astype(
+                self.centre.dtype
+            )
             curves = model._predict(centred)
             return boundary.result(curves.reshape(*inputs.shape[:-1], curves.shape[-1]))
 
@@ -58,13 +74,17 @@ class NearestCurves(_CurveModel):
     neighbors: int = field(metadata={"static": True})
 
     def _predict(self, centred: Array) -> Array:
-        return self._in_blocks(lambda q: self._average(*self._nearest(q, self.neighbors)), centred, self.neighbors)
+        return self._in_blocks(
+            lambda q: self._average(*self._nearest(q, self.neighbors)), centred, self.neighbors
+        )
 
     def _in_blocks(self, work: Callable[[Array], Array], queries: Array, k: int) -> Array:
         widest = max(len(self.inputs), k * max(self.inputs.shape[1], self.targets.shape[1]))
         size = max(_BLOCK // widest, 1)
         if isinstance(queries, np.ndarray):
-            return np.concatenate([work(block) for block in np.split(queries, range(size, len(queries), size))])
+            return np.concatenate(
+                [work(block) for block in np.split(queries, range(size, len(queries), size))]
+            )
         return jax.lax.map(lambda query: work(query[None])[0], queries, batch_size=size)
 
     def _nearest(self, queries: Array, k: int) -> tuple[Array, Array]:
@@ -83,7 +103,9 @@ class NearestCurves(_CurveModel):
     def _average(self, nearest: Array, weights: Array) -> Array:
         xp = namespace(weights)
         weights = xp.where(weights.sum(-1, keepdims=True) == 0, 1, weights)
-        return matmul((weights / weights.sum(-1, keepdims=True))[:, None], self.targets[nearest])[:, 0]
+        return matmul((weights / weights.sum(-1, keepdims=True))[:, None], self.targets[nearest])[
+            :, 0
+        ]
 
 
 @jax.tree_util.register_dataclass
@@ -100,7 +122,14 @@ class LinearMap(_CurveModel):
         return self.mean + matmul(centred, self.slopes)
 
 
-def fit_functional(inputs: Array, targets: Array, method: str = "knn", *, neighbors: int | None = 3, weights: Array = None) -> Any:
+def fit_functional(
+    inputs: Array,
+    targets: Array,
+    method: str = "knn",
+    *,
+    neighbors: int | None = 3,
+    weights: Array = None,
+) -> Any:
     """Learn to predict a target curve from an input curve.
 
     Args:
@@ -114,36 +143,63 @@ def fit_functional(inputs: Array, targets: Array, method: str = "knn", *, neighb
     Returns:
         A model with a `predict` method.
     """
-    fit = choose("method", method, {"knn": partial(_knn, neighbors=neighbors), "ridge": _ridge, "mean": _mean})
+    fit = choose(
+        "method",
+        method,
+        {"knn": partial(_knn, neighbors=neighbors), "ridge": _ridge, "mean": _mean},
+    )
     inputs, targets = as_real("inputs", inputs), as_real("targets", targets)
-    if inputs.ndim != 2 or targets.ndim != 2 or len(inputs) != len(targets) or 0 in inputs.shape + targets.shape:
+    if (
+        inputs.ndim != 2
+        or targets.ndim != 2
+        or len(inputs) != len(targets)
+        or 0 in inputs.shape + targets.shape
+    ):
         raise ValueError(
             f"inputs has shape {inputs.shape} and targets {targets.shape}; both need a row for each"
             " training curve, and at least one"
         )
     require_finite("inputs", inputs)
     require_finite("targets", targets)
-    if method == "knn" and neighbors is not None and whole_number("neighbors", neighbors, 1) > len(inputs):
-        raise ValueError(f"neighbors is {neighbors}, but there are only {len(inputs)} training curves")
+    if (
+        method == "knn"
+        and neighbors is not None
+        and whole_number("neighbors", neighbors, 1) > len(inputs)
+    ):
+        raise ValueError(
+            f"neighbors is {neighbors}, but there are only {len(inputs)} training curves"
+        )
     if weights is not None and (method == "knn" or np.shape(weights) != inputs.shape[:1]):
-        raise ValueError('weights must have an entry per training curve, and apply to "ridge" and "mean"')
+        raise ValueError(
+            'weights must have an entry per training curve, and apply to "ridge" and "mean"'
+        )
     weights = np.ones(len(inputs)) if weights is None else as_real("weights", weights)
-    require((weights > 0) & (weights < np.inf), "weights", weights, "they must be positive and finite")
+    require(
+        (weights > 0) & (weights < np.inf), "weights", weights, "they must be positive and finite"
+    )
     boundary = Boundary(inputs, targets, weights)
     dtype = np.result_type(boundary.dtype(inputs), boundary.dtype(targets))
     with boundary.computing():
-        inputs, targets, share = _for_speed((inputs, targets.astype(dtype), (weights / weights.sum()).astype(dtype)))
+        inputs, targets, share = _for_speed(
+            (inputs, targets.astype(dtype), (weights / weights.sum()).astype(dtype))
+        )
         centre = matmul(share, inputs).astype(dtype)
-        return boundary.result(fit(centre, (inputs - centre).astype(dtype, copy=False), targets, share))
+        return boundary.result(
+            fit(centre, (inputs - centre).astype(dtype, copy=False), targets, share)
+        )
 
 
-def _knn(centre: Array, inputs: Array, targets: Array, _: Array, neighbors: int | None) -> NearestCurves:
+def _knn(
+    centre: Array, inputs: Array, targets: Array, _: Array, neighbors: int | None
+) -> NearestCurves:
     xp = namespace(inputs)
     model = NearestCurves(centre, inputs, xp.vecdot(inputs, inputs), targets, neighbors or 1)
     if neighbors is not None or len(inputs) < 3:
         return model
     if is_traced(model):
-        raise ValueError("neighbors cannot be cross-validated under a JAX transformation; give a number")
+        raise ValueError(
+            "neighbors cannot be cross-validated under a JAX transformation; give a number"
+        )
     host = jax.tree.map(np.asarray, model)
     held = np.arange(0, len(inputs), -(-len(inputs) // _HELD_OUT))
     candidates = [k for k in _CANDIDATES if k < len(inputs)]

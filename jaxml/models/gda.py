@@ -9,10 +9,29 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import cho_solve
 
-from jaxml.arrays import Array, Boundary, FitError, bucket, einsum, in_host_memory, is_traced, matmul, padded
+from jaxml.arrays import (
+    Array,
+    Boundary,
+    FitError,
+    bucket,
+    einsum,
+    in_host_memory,
+    is_traced,
+    matmul,
+    padded,
+)
 from jaxml.features import column_names
 from jaxml.losses import positive_class
-from jaxml.models.data import STREAM_FROM, as_matrix, batch_shape, new_matrix, per_example, predict_mean, require_finite, sum_over_blocks
+from jaxml.models.data import (
+    STREAM_FROM,
+    as_matrix,
+    batch_shape,
+    new_matrix,
+    per_example,
+    predict_mean,
+    require_finite,
+    sum_over_blocks,
+)
 from jaxml.models.families import LOGISTIC
 from jaxml.status import Outcome, Status, first_status
 
@@ -94,7 +113,12 @@ def _fit_on_host(X: np.ndarray, y: np.ndarray, resolution: float) -> list[np.nda
         X = padded(X.astype(float, copy=False), (*X.shape[:-2], rows, X.shape[-1]))
         return list(map(np.array, _fit(X, padded(member, (*member.shape[:-1], rows)), resolution)))
     samples = [np.flatnonzero(row) for row in member]
-    rough = np.array([X[rows[:: len(rows) // 500 + 1]].sum(0, float) / len(rows[:: len(rows) // 500 + 1]) for rows in samples])
+    rough = np.array(
+        [
+            X[rows[:: len(rows) // 500 + 1]].sum(0, float) / len(rows[:: len(rows) // 500 + 1])
+            for rows in samples
+        ]
+    )
 
     def work(block: np.ndarray, rows: slice) -> _Moments:
         return _moments(block, padded(member[:, rows], (2, len(block))), rough - rough[0])
@@ -105,8 +129,12 @@ def _fit_on_host(X: np.ndarray, y: np.ndarray, resolution: float) -> list[np.nda
 
 @jax.jit
 def _moments(X: Array, member: Array, rough: Array) -> _Moments:
-    deviations = (X - jnp.where(member[1, :, None] > 0, rough[1], rough[0])) * member.sum(0)[:, None]
-    return _Moments(member.sum(1), matmul(member, deviations), einsum("ni,nj->ij", deviations, deviations))
+    deviations = (X - jnp.where(member[1, :, None] > 0, rough[1], rough[0])) * member.sum(0)[
+        :, None
+    ]
+    return _Moments(
+        member.sum(1), matmul(member, deviations), einsum("ni,nj->ij", deviations, deviations)
+    )
 
 
 @jax.jit
@@ -119,11 +147,15 @@ def _estimates(moments: _Moments, rough: Array, resolution: Array) -> tuple[Arra
     constant = ~(spread > 4 * resolution * abs(means).max(0))
     scale = jnp.where(constant, 1, spread)
     correlation = covariance / jnp.outer(scale, scale)
-    slopes = cho_solve((jnp.linalg.cholesky(correlation), True), (means[1] - means[0]) / scale) / scale
+    slopes = (
+        cho_solve((jnp.linalg.cholesky(correlation), True), (means[1] - means[0]) / scale) / scale
+    )
     bias = jnp.log(counts[1] / counts[0]) - jnp.sum(slopes * means.mean(0))
 
     eigenvalues, axes = jnp.linalg.eigh(jax.lax.stop_gradient(correlation))
-    singular = constant.any() | (eigenvalues[0] < jnp.finfo(spread.dtype).eps ** 0.8 + (4 * resolution) ** 2)
+    singular = constant.any() | (
+        eigenvalues[0] < jnp.finfo(spread.dtype).eps ** 0.8 + (4 * resolution) ** 2
+    )
     status = first_status(
         ((counts == 0).any(), Status.ONE_CLASS),
         (~jnp.isfinite(covariance).all(), Status.INVALID_DATA),
@@ -131,7 +163,9 @@ def _estimates(moments: _Moments, rough: Array, resolution: Array) -> tuple[Arra
         otherwise=Status.CONVERGED,
     )
     estimates = prior, means, covariance, jnp.append(bias, slopes)
-    blamed = jnp.where(constant.any(), jnp.arange(len(scale)) == constant.argmax(), abs(axes[:, 0]) > 1e-4)
+    blamed = jnp.where(
+        constant.any(), jnp.arange(len(scale)) == constant.argmax(), abs(axes[:, 0]) > 1e-4
+    )
     return *(jnp.where(status == 0, array, jnp.nan) for array in estimates), status, blamed
 
 

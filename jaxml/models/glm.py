@@ -22,7 +22,15 @@ from jaxml.arrays import (
 )
 from jaxml.features import column_names
 from jaxml.losses import positive_class
-from jaxml.models.data import STREAM_FROM, as_matrix, batch_shape, new_matrix, per_example, predict_mean, require_finite
+from jaxml.models.data import (
+    STREAM_FROM,
+    as_matrix,
+    batch_shape,
+    new_matrix,
+    per_example,
+    predict_mean,
+    require_finite,
+)
 from jaxml.models.families import FAMILIES, LOGISTIC, Family
 from jaxml.models.glm_batches import AXES, fit_many, fit_on_device, fit_one, flatten_batch
 from jaxml.models.glm_objective import Estimate, Examples, Model, Problem
@@ -77,20 +85,38 @@ class GLM(Outcome):
     def predict(self, X: Array, *, offset: Array = None) -> Array:
         """The mean response; for logistic regression, the probability of the positive class."""
         X = new_matrix(X, self.names[int(self.model.intercept) :], self.named)
-        return predict_mean(self.model.family, self.params, X, as_real("offset", 0 if offset is None else offset))
+        return predict_mean(
+            self.model.family, self.params, X, as_real("offset", 0 if offset is None else offset)
+        )
 
     def summary(self, level: float = 0.95) -> str:
         """A table of the coefficients, their errors, tests and intervals."""
         from tabulate import tabulate
 
         if self.params.ndim > 1:
-            raise ValueError("summary describes one fit; pick it with jax.tree.map(lambda a: a[i], fit)")
+            raise ValueError(
+                "summary describes one fit; pick it with jax.tree.map(lambda a: a[i], fit)"
+            )
         statistic, tail = "z" if np.isinf(self._freedom()).all() else "t", (1 - level) / 2
         with np.errstate(divide="ignore", invalid="ignore"):
-            columns = [self.params, self.stderr, self.params / self.stderr, self.pvalues, *self.conf_int(level).T]
+            columns = [
+                self.params,
+                self.stderr,
+                self.params / self.stderr,
+                self.pvalues,
+                *self.conf_int(level).T,
+            ]
         table = tabulate(
             zip(self.names, *(column.tolist() for column in columns), strict=True),
-            ["", "estimate", "std. error", statistic, f"P>|{statistic}|", f"{100 * tail:g}%", f"{100 - 100 * tail:g}%"],
+            [
+                "",
+                "estimate",
+                "std. error",
+                statistic,
+                f"P>|{statistic}|",
+                f"{100 * tail:g}%",
+                f"{100 - 100 * tail:g}%",
+            ],
             floatfmt=["", ".6g", ".6g", ".2f", ".3g", ".6g", ".6g"],
             disable_numparse=[0],
         )
@@ -140,7 +166,9 @@ def fit_glm(
             transformation, such a model is NaN and its `status` says why.
     """
     family = family if isinstance(family, Family) else choose("family", family, FAMILIES)
-    method = Solver(solver, check_solver(solver, max_steps, tol), tol, batch_size, whole_number("seed", seed, 0))
+    method = Solver(
+        solver, check_solver(solver, max_steps, tol), tol, batch_size, whole_number("seed", seed, 0)
+    )
     if batch_size is not None and whole_number("batch_size", batch_size, 1) and solver == "newton":
         raise ValueError("batch_size needs an optax solver, such as solver=optax.sgd(0.05)")
     problem = _as_problem(X, y, weights, offset, l2, cost)
@@ -156,7 +184,9 @@ def fit_glm(
     return boundary.result(GLM(*estimate, model, names, hasattr(X, "columns")))
 
 
-def _as_problem(X: Array, y: Array, weights: Array, offset: Array, l2: Array, cost: Array) -> Problem:
+def _as_problem(
+    X: Array, y: Array, weights: Array, offset: Array, l2: Array, cost: Array
+) -> Problem:
     X = as_matrix(X)
     y, m = per_example("y", y, X), X.shape[-2]
     weights = np.ones(m) if weights is None else per_example("weights", weights, X)
@@ -183,8 +213,15 @@ def _checked(model: Model, problem: Problem) -> Problem:
     return problem._replace(examples=Examples(X, y, w, offset))
 
 
-def _fit(model: Model, solver: Solver, problem: Problem, boundary: Boundary, names: tuple[str, ...]) -> Estimate:
-    fields = zip((*Examples._fields, "l2", "cost"), jax.tree.leaves(problem), jax.tree.leaves(AXES), strict=True)
+def _fit(
+    model: Model, solver: Solver, problem: Problem, boundary: Boundary, names: tuple[str, ...]
+) -> Estimate:
+    fields = zip(
+        (*Examples._fields, "l2", "cost"),
+        jax.tree.leaves(problem),
+        jax.tree.leaves(AXES),
+        strict=True,
+    )
     batch = batch_shape(**{name: array.shape[: array.ndim - axes] for name, array, axes in fields})
     if 0 in batch:
         raise ValueError(f"the batch has shape {batch}, so there is nothing to fit")
@@ -195,7 +232,9 @@ def _fit(model: Model, solver: Solver, problem: Problem, boundary: Boundary, nam
     problem = flatten_batch(problem, batch, namespace(*jax.tree.leaves(problem)))
 
     if not on_host:
-        estimate = fit_on_device(model, solver, jax.tree.map(lambda a: a.astype(dtype), problem), resolution)
+        estimate = fit_on_device(
+            model, solver, jax.tree.map(lambda a: a.astype(dtype), problem), resolution
+        )
         on_host = not batch and not boundary.traced and estimate.status > int(Status.MAX_STEPS)
     if on_host:  # also to explain why a fit on the device failed
         examples = jax.tree.map(np.asarray, problem.examples)
@@ -204,5 +243,7 @@ def _fit(model: Model, solver: Solver, problem: Problem, boundary: Boundary, nam
             estimate = fit_many(model, solver, problem, resolution, math.prod(batch))
         else:
             estimate = fit_one(model, solver, problem, resolution, names)
-        estimate = Estimate(*(array.astype(dtype, copy=False) for array in estimate[:4]), *estimate[4:])
+        estimate = Estimate(
+            *(array.astype(dtype, copy=False) for array in estimate[:4]), *estimate[4:]
+        )
     return Estimate(*(array.reshape(batch + array.shape[bool(batch) :]) for array in estimate))

@@ -37,7 +37,9 @@ def flatten_batch(problem: Problem, batch: tuple[int, ...], xp: Any) -> Problem:
 
 
 def _members(problem: Problem, index: Any) -> Problem:
-    return jax.tree.map(lambda array, axes: array[index] if array.ndim > axes else array, problem, AXES)
+    return jax.tree.map(
+        lambda array, axes: array[index] if array.ndim > axes else array, problem, AXES
+    )
 
 
 def _over_members(fit: Callable[[Problem], Any], problem: Problem) -> Any:
@@ -51,8 +53,12 @@ def _quickly(model: Model, solver: Solver, problem: Problem) -> Estimate:
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _carefully(model: Model, solver: Solver, problem: Problem, resolution: Array, restart: Array = None) -> Any:
-    return _over_members(partial(fit_carefully, model, solver, resolution=resolution, restart=restart), problem)
+def _carefully(
+    model: Model, solver: Solver, problem: Problem, resolution: Array, restart: Array = None
+) -> Any:
+    return _over_members(
+        partial(fit_carefully, model, solver, resolution=resolution, restart=restart), problem
+    )
 
 
 @partial(jax.jit, static_argnums=(0, 1))
@@ -60,7 +66,9 @@ def fit_on_device(model: Model, solver: Solver, problem: Problem, resolution: Ar
     """With no way to run a linear program, lost curvature is taken to mean separation."""
     estimate, _ = _carefully(model, solver, problem, resolution)
     flat = (estimate.status == int(Status.SINGULAR)) & np.isfinite(model.family.support).any()
-    return _blanked(estimate._replace(status=jnp.where(flat, int(Status.SEPARATED), estimate.status)), jnp)
+    return _blanked(
+        estimate._replace(status=jnp.where(flat, int(Status.SEPARATED), estimate.status)), jnp
+    )
 
 
 def _blanked(estimate: Estimate, xp: Any) -> Estimate:
@@ -68,7 +76,9 @@ def _blanked(estimate: Estimate, xp: Any) -> Estimate:
     failed = estimate.status > int(Status.MAX_STEPS)
 
     def blank(array: Array) -> Array:
-        return xp.where(failed.reshape(failed.shape + (1,) * (array.ndim - failed.ndim)), np.nan, array)
+        return xp.where(
+            failed.reshape(failed.shape + (1,) * (array.ndim - failed.ndim)), np.nan, array
+        )
 
     return Estimate(*map(blank, estimate[:4]), *estimate[4:])
 
@@ -90,11 +100,15 @@ def _in_buckets(problem: Problem, solver: Solver, members: int = 0) -> Problem:
         return result
 
     X, y, w, offset = problem.examples
-    examples = Examples(grow(X, 2, False), grow(y, 1, False), grow(w, 1, True), grow(offset, 1, False))
+    examples = Examples(
+        grow(X, 2, False), grow(y, 1, False), grow(w, 1, True), grow(offset, 1, False)
+    )
     return Problem(examples, grow(problem.l2, 0, False), grow(problem.cost, 0, False))
 
 
-def fit_one(model: Model, solver: Solver, problem: Problem, resolution: float, names: tuple[str, ...]) -> Estimate:
+def fit_one(
+    model: Model, solver: Solver, problem: Problem, resolution: float, names: tuple[str, ...]
+) -> Estimate:
     """Fit host data, or raise the reason why not."""
     if solver.method == "newton":
         if problem.examples.X.size >= STREAM_FROM:
@@ -105,7 +119,9 @@ def fit_one(model: Model, solver: Solver, problem: Problem, resolution: float, n
         if estimate.status == Status.CONVERGED:
             return estimate
     require_finite("X", problem.examples.X)
-    estimate, collinear = jax.tree.map(np.array, _carefully(model, solver, _in_buckets(problem, solver), resolution))
+    estimate, collinear = jax.tree.map(
+        np.array, _carefully(model, solver, _in_buckets(problem, solver), resolution)
+    )
     if estimate.status == Status.COLLINEAR:
         raise FitError(_collinear_message(np.array(names)[collinear], estimate.count, len(names)))
     if estimate.status == Status.ONE_CLASS:
@@ -113,7 +129,9 @@ def fit_one(model: Model, solver: Solver, problem: Problem, resolution: float, n
             "y holds one class only (every value is at the same end of its range), so the intercept"
             " is infinite; add examples with other outcomes"
         )
-    if _may_be_separated(solver, problem, estimate) and (found := find_separation(model, problem.examples)):
+    if _may_be_separated(solver, problem, estimate) and (
+        found := find_separation(model, problem.examples)
+    ):
         columns = ", ".join(np.array(names[int(model.intercept) :])[found.columns])
         kind, share = ("complete", "all") if found.complete else ("quasi-complete", "some")
         raise FitError(
@@ -122,7 +140,11 @@ def fit_one(model: Model, solver: Solver, problem: Problem, resolution: float, n
         )
     estimate = _restarted(model, solver, problem, resolution, estimate)
     if estimate.status > Status.MAX_STEPS:
-        remedy = "check the data's scale and the offset" if solver.method == "newton" else "lower the learning rate"
+        remedy = (
+            "check the data's scale and the offset"
+            if solver.method == "newton"
+            else "lower the learning rate"
+        )
         raise FitError(f"the fit failed: {MESSAGES[Status(estimate.status)]}; {remedy}")
     return estimate
 
@@ -143,7 +165,9 @@ def _may_be_separated(solver: Solver, problem: Problem, estimate: Estimate) -> b
     return bool(unsure and problem.l2 == 0)
 
 
-def _restarted(model: Model, solver: Solver, problem: Problem, resolution: float, estimate: Estimate) -> Estimate:
+def _restarted(
+    model: Model, solver: Solver, problem: Problem, resolution: float, estimate: Estimate
+) -> Estimate:
     """A finite optimum exists; if the curvature has collapsed on the way, renew the basis."""
     for _ in range(_RESTARTS):
         if estimate.status != Status.SINGULAR:
@@ -153,7 +177,9 @@ def _restarted(model: Model, solver: Solver, problem: Problem, resolution: float
     return estimate
 
 
-def fit_many(model: Model, solver: Solver, problem: Problem, resolution: float, count: int) -> Estimate:
+def fit_many(
+    model: Model, solver: Solver, problem: Problem, resolution: float, count: int
+) -> Estimate:
     """Fit a batch of host data; a member with no fit is NaN."""
     n, p = problem.examples.X.shape[-2:]
     size = min(bucket(count, 64), 2 ** max((_CHUNK // (n * (p + 1))).bit_length() - 1, 0))
@@ -177,10 +203,14 @@ def fit_many(model: Model, solver: Solver, problem: Problem, resolution: float, 
     estimate = in_chunks(partial(_quickly, model, solver) if quick else careful, np.arange(count))
     if quick and len(failed := np.flatnonzero(estimate.status)):
         put(failed, in_chunks(careful, failed))
-    settled = (estimate.status >= Status.COLLINEAR) | (quick & (estimate.status == Status.CONVERGED))
+    settled = (estimate.status >= Status.COLLINEAR) | (
+        quick & (estimate.status == Status.CONVERGED)
+    )
     for index in np.flatnonzero(~settled):
         member, result = _members(problem, index), Estimate(*(field[index] for field in estimate))
-        if _may_be_separated(solver, member, result) and _is_separated(model, member.examples, result.params):
+        if _may_be_separated(solver, member, result) and _is_separated(
+            model, member.examples, result.params
+        ):
             estimate.status[index] = Status.SEPARATED
         else:
             put(index, _restarted(model, solver, member, resolution, result))

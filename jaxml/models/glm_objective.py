@@ -108,7 +108,9 @@ def null_eta(family: Family, rows: Examples, cost: Array) -> Array:
     return jnp.where(ends[0] | ends[1], jnp.inf, family.start(mean))
 
 
-def infer(model: Model, problem: Problem, basis: Array, theta: Array, hessian: Array, residuals: Residuals) -> tuple[Array, ...]:
+def infer(
+    model: Model, problem: Problem, basis: Array, theta: Array, hessian: Array, residuals: Residuals
+) -> tuple[Array, ...]:
     """The first five fields of an `Estimate`, in the basis of X."""
     family, (_, y, w, _) = model.family, problem.examples
     count, total, present = jnp.sum(w > 0), w.sum(), w > 0
@@ -120,7 +122,9 @@ def infer(model: Model, problem: Problem, basis: Array, theta: Array, hessian: A
     else:
         dispersion = fitted = jnp.asarray(family.dispersion, theta.dtype)
         base = w * family.log_base(y, fitted)
-    log_likelihood = jnp.where(present, base, 0).sum() - residuals.loss / jnp.where(fitted > 0, fitted, 1)
+    log_likelihood = jnp.where(present, base, 0).sum() - residuals.loss / jnp.where(
+        fitted > 0, fitted, 1
+    )
 
     factor = jnp.linalg.cholesky(total * hessian)
     bread = cho_solve((factor, True), basis.T).T

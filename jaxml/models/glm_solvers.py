@@ -60,7 +60,12 @@ def _centred(model: Model, problem: Problem, weights: Array) -> _Objective:
     X = problem.examples.X
     centre = lax.stop_gradient(matmul(weights / weights.sum(), X)) * model.intercept
     Z = jnp.pad(X - centre, ((0, 0), (int(model.intercept), 0)), constant_values=1)
-    return _Objective(model, problem, problem.examples._replace(X=Z), objective.uncentring(centre, model.intercept))
+    return _Objective(
+        model,
+        problem,
+        problem.examples._replace(X=Z),
+        objective.uncentring(centre, model.intercept),
+    )
 
 
 def fit_quickly(model: Model, solver: Solver, problem: Problem) -> Estimate:
@@ -75,7 +80,9 @@ def fit_quickly(model: Model, solver: Solver, problem: Problem) -> Estimate:
     return Estimate(*loss.infer(state.params, state.here.hessian), state.steps, state.status)
 
 
-def fit_carefully(model: Model, solver: Solver, problem: Problem, resolution: Array, restart: Array = None) -> tuple[Estimate, Array]:
+def fit_carefully(
+    model: Model, solver: Solver, problem: Problem, resolution: Array, restart: Array = None
+) -> tuple[Estimate, Array]:
     """Fit on columns made orthonormal by QR, differentiably; also marks any collinear columns.
 
     `resolution` is the relative rounding error of X. `restart` is an earlier try's parameters.
@@ -86,10 +93,21 @@ def fit_carefully(model: Model, solver: Solver, problem: Problem, resolution: Ar
     eta = jnp.full_like(y, jnp.where(jnp.isfinite(null), null, 0))
     if restart is not None:
         eta = matmul(X, restart[int(model.intercept) :]) + restart[0] * model.intercept + offset
-    curvature = jnp.where(w > 0, objective.costed_weights(fixed.examples, fixed.cost) * family.variance(eta), 0) / w.sum()
+    curvature = (
+        jnp.where(
+            w > 0, objective.costed_weights(fixed.examples, fixed.cost) * family.variance(eta), 0
+        )
+        / w.sum()
+    )
 
     centred = _centred(model, problem, curvature)
-    whitening, collinear = _whitening(lax.stop_gradient(centred.rows.X), X, curvature, fixed.l2, jnp.maximum(eps**0.85, 2 * resolution))
+    whitening, collinear = _whitening(
+        lax.stop_gradient(centred.rows.X),
+        X,
+        curvature,
+        fixed.l2,
+        jnp.maximum(eps**0.85, 2 * resolution),
+    )
     rows = centred.rows._replace(X=matmul(centred.rows.X, whitening))
     loss = _Objective(model, problem, rows, matmul(centred.basis, whitening))
     frozen = _Objective(model, fixed, lax.stop_gradient(rows), loss.basis)
@@ -99,7 +117,13 @@ def fit_carefully(model: Model, solver: Solver, problem: Problem, resolution: Ar
         state = frozen.newton(start, solver.rule(X.dtype, jnp.where(fixed.l2 > 0, 0, eps**0.8)))
         theta, steps, status = state.params, state.steps, state.status
     elif solver.batch_size is None:
-        result = minimize(lambda theta: frozen(theta).value, start, solver.method, max_steps=solver.max_steps, tol=solver.tol)
+        result = minimize(
+            lambda theta: frozen(theta).value,
+            start,
+            solver.method,
+            max_steps=solver.max_steps,
+            tol=solver.tol,
+        )
         theta, steps, status = result.params, result.steps, result.status
     else:
         theta, steps, status = _minibatches(frozen, solver, start)
@@ -109,17 +133,23 @@ def fit_carefully(model: Model, solver: Solver, problem: Problem, resolution: Ar
         (collinear.any(), Status.COLLINEAR),
         otherwise=status,
     )
-    theta = differentiable_minimum(lambda theta: loss(theta).grad, theta, status == int(Status.CONVERGED))
+    theta = differentiable_minimum(
+        lambda theta: loss(theta).grad, theta, status == int(Status.CONVERGED)
+    )
     return Estimate(*loss.infer(theta, loss(theta).hessian), steps, status), collinear
 
 
-def _whitening(Z: Array, X: Array, curvature: Array, l2: Array, rounding: Array) -> tuple[Array, Array]:
+def _whitening(
+    Z: Array, X: Array, curvature: Array, l2: Array, rounding: Array
+) -> tuple[Array, Array]:
     """R⁻¹, where RᵀR is the Hessian, and the columns of the first collinear set."""
     size, intercept = Z.shape[1], Z.shape[1] - X.shape[1]
     root = jnp.sqrt(curvature)[:, None]
     ridge = jnp.sqrt(l2) * jnp.eye(size, dtype=Z.dtype).at[:intercept].set(0)
     R = jnp.linalg.qr(jnp.concatenate([root * Z, ridge]), mode="r")
-    norms = jnp.pad(jnp.linalg.norm(root * X, axis=0), (intercept, 0), constant_values=jnp.linalg.norm(root))
+    norms = jnp.pad(
+        jnp.linalg.norm(root * X, axis=0), (intercept, 0), constant_values=jnp.linalg.norm(root)
+    )
     norms = jnp.where(norms > 0, norms, 1)
     R = jnp.where(jnp.eye(size, dtype=bool) & (R == 0), 1e-3 * rounding * norms, R)
     inverse = solve_triangular(R, jnp.eye(size, dtype=Z.dtype))
@@ -136,17 +166,27 @@ def _minibatches(loss: _Objective, solver: Solver, start: Array) -> tuple[Array,
 
     def step(number: Array, carry: tuple[Array, Any, Array]) -> tuple[Array, Any, Array]:
         theta, state, total = carry
-        subset = jax.random.randint(jax.random.fold_in(key, number), (solver.batch_size or 1,), 0, n)
-        theta, state, _ = first_order.optax_step(solver.method, lambda theta: loss(theta, subset).value, theta, state)
+        subset = jax.random.randint(
+            jax.random.fold_in(key, number), (solver.batch_size or 1,), 0, n
+        )
+        theta, state, _ = first_order.optax_step(
+            solver.method, lambda theta: loss(theta, subset).value, theta, state
+        )
         return theta, state, total + theta * (number >= skipped)
 
-    _, _, total = lax.fori_loop(0, solver.max_steps, step, (start, solver.method.init(start), 0 * start))
+    _, _, total = lax.fori_loop(
+        0, solver.max_steps, step, (start, solver.method.init(start), 0 * start)
+    )
     theta = total / (solver.max_steps - skipped) if solver.max_steps else start
     # Noise never lets the gradient vanish, so ask for a small share of the standard errors.
     here = loss(theta)
     remaining = matmul(loss.basis, jnp.linalg.solve(here.hessian, here.grad))
     close = jnp.all(remaining**2 <= 0.25 * jnp.diag(loss.infer(theta, here.hessian)[1]))
-    status = first_status((~jnp.isfinite(here.value), Status.NOT_FINITE), (close, Status.CONVERGED), otherwise=Status.MAX_STEPS)
+    status = first_status(
+        (~jnp.isfinite(here.value), Status.NOT_FINITE),
+        (close, Status.CONVERGED),
+        otherwise=Status.MAX_STEPS,
+    )
     return theta, jnp.int32(solver.max_steps), status
 
 
@@ -159,4 +199,11 @@ def in_support(model: Model, y: Array) -> Array:
 def _is_valid(model: Model, problem: Problem) -> Array:
     (X, y, w, offset), l2, cost = problem
     finite = jnp.isfinite(X.sum() + w.sum() + offset.sum() + l2 + cost)
-    return finite & in_support(model, y).all() & (w >= 0).all() & (w.sum() > 0) & (l2 >= 0) & (cost > 0)
+    return (
+        finite
+        & in_support(model, y).all()
+        & (w >= 0).all()
+        & (w.sum() > 0)
+        & (l2 >= 0)
+        & (cost > 0)
+    )

@@ -42,7 +42,9 @@ class _Stream:
         self.vectors = [padded(np.asarray(vector, float), (size,)) for vector in vectors]
         self.problem = problem._replace(examples=Examples(None, *self.vectors))
         self.total = self.vectors[1].sum()
-        self.penalty = problem.l2 * np.diag(np.arange(X.shape[1] + model.intercept) >= model.intercept)
+        self.penalty = problem.l2 * np.diag(
+            np.arange(X.shape[1] + model.intercept) >= model.intercept
+        )
 
     def sums(self, wanted: str, theta: np.ndarray) -> Any:
         def work(block: np.ndarray, rows: slice) -> Any:
@@ -70,7 +72,9 @@ class _Stream:
         scale = np.sqrt(np.diag(hessian))
         best, last = theta, np.linalg.norm(scale * theta) + 1
         while True:
-            step = np.linalg.solve(hessian, self.sums("grad", theta) / self.total + self.penalty @ theta)
+            step = np.linalg.solve(
+                hessian, self.sums("grad", theta) / self.total + self.penalty @ theta
+            )
             size = np.linalg.norm(scale * step)
             if not size < last / 3:
                 return theta if size < last else best
@@ -101,4 +105,8 @@ def fit_streaming(model: Model, solver: Solver, problem: Problem) -> Estimate:
     if model.sandwich or model.family.dispersion is None:
         residuals = whole.sums("residuals", state.params)
     basis = _uncentring(centre, model.intercept)
-    return Estimate(*_infer(model, whole.problem, basis, state.params, state.here.hessian, residuals), state.steps, state.status)
+    return Estimate(
+        *_infer(model, whole.problem, basis, state.params, state.here.hessian, residuals),
+        state.steps,
+        state.status,
+    )

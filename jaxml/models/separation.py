@@ -8,6 +8,7 @@ from jaxml.models.glm_objective import Examples, Model
 
 _BATCH = 1000  # constraints added at a time
 _SLACK = 1e-9
+_PRUNED = 30  # with up to this many columns involved, try to do without each
 
 
 class Separation(NamedTuple):
@@ -35,11 +36,20 @@ def find_separation(model: Model, rows: Examples) -> Separation | None:
     if direction is None:
         return None
     strict = _direction(Z, side == 0, price, margin=1) if side.all() else None
-    slopes = abs((direction if strict is None else strict)[int(model.intercept) :])
-    return Separation(np.flatnonzero(slopes > 1e-7 * slopes.max(initial=0)), strict is not None)
+    size, first = abs(direction if strict is None else strict), int(model.intercept)
+    used = size > 1e-7 * size[first:].max(initial=0)
+    used[:first] = True
+    for column in first + np.argsort(size[first:]) if used.sum() <= _PRUNED else ():
+        fewer = used & (np.arange(len(used)) != column)
+        if used[column] and fewer[first:].any():
+            still = _direction(Z[:, fewer], side == 0, price[fewer], margin=strict is not None)
+            used = used if still is None else fewer
+    return Separation(np.flatnonzero(used[first:]), strict is not None)
 
 
-def _direction(Z: np.ndarray, level: np.ndarray, price: np.ndarray, margin: float) -> np.ndarray | None:
+def _direction(
+    Z: np.ndarray, level: np.ndarray, price: np.ndarray, margin: float
+) -> np.ndarray | None:
     """The sparsest d with z·d ≥ margin (z·d = 0 on `level` rows) and a mean z·d of 1 or more."""
     from scipy.optimize import linprog
 

@@ -29,7 +29,9 @@ class State(NamedTuple):
     status: Array
 
 
-def optax_step(solver: Any, loss: Callable[[Any], Array], params: Any, state: Any) -> tuple[Any, Any, Array]:
+def optax_step(
+    solver: Any, loss: Callable[[Any], Array], params: Any, state: Any
+) -> tuple[Any, Any, Array]:
     """The next parameters, the solver's next state, and the loss before the step."""
     import optax
 
@@ -46,10 +48,24 @@ def optax_step(solver: Any, loss: Callable[[Any], Array], params: Any, state: An
 
 def begin(start: Array, solver_state: Any) -> State:
     zero = jnp.int32(0)
-    return State(start, solver_state, jnp.zeros_like(start), jnp.bool_(False), zero, zero, jnp.int32(Status.RUNNING))
+    return State(
+        start,
+        solver_state,
+        jnp.zeros_like(start),
+        jnp.bool_(False),
+        zero,
+        zero,
+        jnp.int32(Status.RUNNING),
+    )
 
 
-def advance(state: State, proposal: tuple[Array, Any, Array], loss: Callable[[Array], Array], start: Array, rule: newton.Rule) -> State:
+def advance(
+    state: State,
+    proposal: tuple[Array, Any, Array],
+    loss: Callable[[Array], Array],
+    start: Array,
+    rule: newton.Rule,
+) -> State:
     """Take the solver's proposal, unless the present point turns out to be the minimum."""
     params, solver_state, value = proposal
     size = jnp.linalg.norm(state.params) + 1e-4 * jnp.linalg.norm(state.params - start)
@@ -71,11 +87,16 @@ def advance(state: State, proposal: tuple[Array, Any, Array], loss: Callable[[Ar
     )
     running = status == int(Status.RUNNING)
     return state._replace(
-        params=jnp.where(running, params, state.params), solver_state=solver_state, steps=state.steps + running, status=status
+        params=jnp.where(running, params, state.params),
+        solver_state=solver_state,
+        steps=state.steps + running,
+        status=status,
     )
 
 
-def _check(state: State, loss: Callable[[Array], Array], start: Array, rule: newton.Rule) -> tuple[Array, State]:
+def _check(
+    state: State, loss: Callable[[Array], Array], start: Array, rule: newton.Rule
+) -> tuple[Array, State]:
     """Is this the minimum? Not if the loss has merely gone flat on the way to infinity."""
     params, eps = state.params, jnp.finfo(state.params.dtype).eps
     if len(params) > _DENSE_UP_TO:
@@ -86,7 +107,11 @@ def _check(state: State, loss: Callable[[Array], Array], start: Array, rule: new
         size = jnp.linalg.norm(params) + 1e-4 * jnp.linalg.norm(path)
         return curved & (jnp.linalg.norm(step) <= rule.tol * size), state
     here = newton.Derivatives(*jax.value_and_grad(loss)(params), jax.hessian(loss)(params))
-    verdict = newton.advance(newton.begin(params)._replace(start=start, peak=state.peak), here, rule)
-    curved = jnp.all(abs(jnp.diag(here.hessian)) >= eps**0.6 * state.peak) & (verdict.plain | ~state.was_plain)
+    verdict = newton.advance(
+        newton.begin(params)._replace(start=start, peak=state.peak), here, rule
+    )
+    curved = jnp.all(abs(jnp.diag(here.hessian)) >= eps**0.6 * state.peak) & (
+        verdict.plain | ~state.was_plain
+    )
     at_minimum = curved & (verdict.status == int(Status.CONVERGED))
     return at_minimum, state._replace(peak=verdict.peak, was_plain=state.was_plain | verdict.plain)

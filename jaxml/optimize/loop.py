@@ -11,7 +11,15 @@ import numpy as np
 from jax import lax
 from jax.flatten_util import ravel_pytree
 
-from jaxml.arrays import Array, Boundary, as_arguments, as_floats, is_traced, require_memory, whole_number
+from jaxml.arrays import (
+    Array,
+    Boundary,
+    as_arguments,
+    as_floats,
+    is_traced,
+    require_memory,
+    whole_number,
+)
 from jaxml.optimize import first_order, newton
 from jaxml.status import Outcome, Status
 
@@ -68,12 +76,16 @@ def minimize(
     require_memory("the history", 8 * rows * size)
     boundary = Boundary(start, args)
     # The loss may close over traced values, so stay inside any trace that the caller is in.
-    with jax.enable_x64(boundary.allows_float64 and not boundary.traced or jax.config.jax_enable_x64):
+    with jax.enable_x64(
+        boundary.allows_float64 and not boundary.traced or jax.config.jax_enable_x64
+    ):
         result = _minimize(loss, solver, start, args, max_steps, tol, rows)
         if is_traced(result):
             return result
         result = boundary.result(result)
-        return replace(result, history=jax.tree.map(lambda a: a[: int(result.steps) + 1], result.history))
+        return replace(
+            result, history=jax.tree.map(lambda a: a[: int(result.steps) + 1], result.history)
+        )
 
 
 def check_solver(solver: Any, max_steps: int | None, tol: float | None) -> int:
@@ -90,7 +102,15 @@ def check_solver(solver: Any, max_steps: int | None, tol: float | None) -> int:
 
 
 @partial(jax.jit, static_argnames=("loss", "solver", "rows"))
-def _minimize(loss: Callable[..., Array], solver: Any, start: Any, args: Any, max_steps: Array, tol: Array, rows: int) -> Minimum:
+def _minimize(
+    loss: Callable[..., Array],
+    solver: Any,
+    start: Any,
+    args: Any,
+    max_steps: Array,
+    tol: Array,
+    rows: int,
+) -> Minimum:
     point, unravel = ravel_pytree(start)
     eps = jnp.finfo(point.dtype).eps
 
@@ -107,12 +127,18 @@ def _minimize(loss: Callable[..., Array], solver: Any, start: Any, args: Any, ma
 
         def step(state: Any) -> Any:
             state = lax.while_loop(
-                lambda s: jnp.any(s.trial != s.params) & (s.length > 0) & ~newton.descends(s, flat_loss(s.trial)),
+                lambda s: (
+                    jnp.any(s.trial != s.params)
+                    & (s.length > 0)
+                    & ~newton.descends(s, flat_loss(s.trial))
+                ),
                 newton.shorten,
                 state,
             )
             value, grad = jax.value_and_grad(flat_loss)(state.trial)
-            return newton.advance(state, newton.Derivatives(value, grad, jax.hessian(flat_loss)(state.trial)), rule)
+            return newton.advance(
+                state, newton.Derivatives(value, grad, jax.hessian(flat_loss)(state.trial)), rule
+            )
 
     else:
         tol = eps**0.4 if tol is None else tol
@@ -121,24 +147,39 @@ def _minimize(loss: Callable[..., Array], solver: Any, start: Any, args: Any, ma
 
         def step(state: Any) -> Any:
             params, solver_state, value = first_order.optax_step(
-                solver, lambda tree: flat_loss(ravel_pytree(tree)[0]), unravel(state.params), state.solver_state
+                solver,
+                lambda tree: flat_loss(ravel_pytree(tree)[0]),
+                unravel(state.params),
+                state.solver_state,
             )
-            return first_order.advance(state, (ravel_pytree(params)[0], solver_state, value), flat_loss, point, rule)
+            return first_order.advance(
+                state, (ravel_pytree(params)[0], solver_state, value), flat_loss, point, rule
+            )
 
     def recorded(carry: tuple[Any, Array]) -> tuple[Any, Array]:
         state = step(carry[0])
-        return state, carry[1].at[jnp.maximum(state.steps, 0)].set(state.params) if rows else carry[1]
+        return state, carry[1].at[jnp.maximum(state.steps, 0)].set(state.params) if rows else carry[
+            1
+        ]
 
     iterates = jnp.full((rows, len(point)), jnp.nan, point.dtype).at[:1].set(point)
     state, iterates = lax.stop_gradient(
-        lax.while_loop(lambda carry: carry[0].status == int(Status.RUNNING), recorded, (state, iterates))
+        lax.while_loop(
+            lambda carry: carry[0].status == int(Status.RUNNING), recorded, (state, iterates)
+        )
     )
-    params = differentiable_minimum(jax.grad(flat_loss), state.params, state.status == int(Status.CONVERGED))
+    params = differentiable_minimum(
+        jax.grad(flat_loss), state.params, state.status == int(Status.CONVERGED)
+    )
     history = jax.vmap(unravel)(iterates) if rows else None
-    return Minimum(unravel(params), flat_loss(params), jnp.maximum(state.steps, 0), state.status, history)
+    return Minimum(
+        unravel(params), flat_loss(params), jnp.maximum(state.steps, 0), state.status, history
+    )
 
 
-def differentiable_minimum(gradient: Callable[[Array], Array], params: Array, found: Array) -> Array:
+def differentiable_minimum(
+    gradient: Callable[[Array], Array], params: Array, found: Array
+) -> Array:
     """`params`, with the derivative that keeps `gradient` zero; NaN if it was not `found`."""
 
     def solve(hessian_times: Callable[[Array], Array], b: Array) -> Array:

@@ -95,14 +95,22 @@ def _move(old: State, here: Derivatives, rule: Rule) -> State:
     peak = jnp.maximum(old.peak, curvature)
     if rule.flatness is None:
         step, plain = newton_step(here, curvature, 100 * limits.eps)
-        step, trusted = lax.cond(plain, lambda: (step, plain), lambda: _safeguarded_step(params, here))
+        step, trusted = lax.cond(
+            plain, lambda: (step, plain), lambda: _safeguarded_step(params, here)
+        )
     else:
         step, plain = newton_step(here, peak, rule.flatness)
         trusted = plain
     start_value = jnp.where(old.steps < 0, here.value, old.start_value)
     new = old._replace(
-        params=params, here=here, step=step, length=jnp.ones_like(old.length), start_value=start_value,
-        peak=peak, plain=plain, steps=old.steps + 1,
+        params=params,
+        here=here,
+        step=step,
+        length=jnp.ones_like(old.length),
+        start_value=start_value,
+        peak=peak,
+        plain=plain,
+        steps=old.steps + 1,
     )
 
     rounding = 100 * limits.eps * jnp.sqrt(abs(here.value))
@@ -124,7 +132,9 @@ def _move(old: State, here: Derivatives, rule: Rule) -> State:
         (new.steps >= rule.max_steps, Status.MAX_STEPS),
         otherwise=Status.RUNNING,
     )
-    return new._replace(params=jnp.where(converged, params + step, params), drifting=drifting, status=status)
+    return new._replace(
+        params=jnp.where(converged, params + step, params), drifting=drifting, status=status
+    )
 
 
 def newton_step(here: Derivatives, curvature: Array, flatness: Array) -> tuple[Array, Array]:

@@ -4,4 +4,13 @@ from jaxml.quasar.continuum import ContinuumModel, Prediction, cross_fit, fit_co
 from jaxml.quasar.forest import Transmission, becker_2013, transmission
 from jaxml.quasar.simulation import simulate
 
-__all__ = ["ContinuumModel", "Prediction", "Transmission", "becker_2013", "cross_fit", "fit_continuum", "simulate", "transmission"]
+__all__ = [
+    "ContinuumModel",
+    "Prediction",
+    "Transmission",
+    "becker_2013",
+    "cross_fit",
+    "fit_continuum",
+    "simulate",
+    "transmission",
+]

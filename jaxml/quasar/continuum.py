@@ -37,13 +37,26 @@ class Prediction:
     @property
     def left_out(self) -> list[tuple[str, str]]:
         """(id, reason) for each spectrum with no prediction."""
-        return [(str(name), reason) for name, reason in zip(self.ids, self.reasons, strict=True) if reason]
+        return [
+            (str(name), reason)
+            for name, reason in zip(self.ids, self.reasons, strict=True)
+            if reason
+        ]
+
+    def coverage(self) -> float:
+        """The share of the predicted spectra whose whole `observed` curve is inside the band."""
+        inside = ((self.lower <= self.observed) & (self.observed <= self.upper)).all(1)
+        return float(inside.sum() / max(np.sum(self.reasons == ""), 1))
 
     def errors(self) -> dict[str, float]:
         """For each method, the mean over spectra of Σ (continuum - observed)², after normalising."""
         used = self.reasons == ""
         return {
-            method: float((((curves - self.observed) / self.scale[:, None])[used] ** 2).sum() / used.sum()) if used.any() else math.nan
+            method: float(
+                (((curves - self.observed) / self.scale[:, None])[used] ** 2).sum() / used.sum()
+            )
+            if used.any()
+            else math.nan
             for method, curves in self.by_method.items()
         }
 
@@ -71,12 +84,22 @@ class ContinuumModel:
             rows[usable] = curves * used.scale[:, None]
             return rows
 
-        curves = {name: in_flux_units(predict(used)) for name, predict in self.predictors.items()}
+        curves = {
+            name: in_flux_units(self.preparation.sharpened(predict(used)))
+            for name, predict in self.predictors.items()
+        }
         continuum = curves[self.method] = _mixed(curves, self.shares)
         margin = in_flux_units(self.band.half_width(used))
         return Prediction(
-            grid(self.preparation.predict), ids, continuum, continuum - margin, continuum + margin,
-            in_flux_units(used.targets), sample.scale, curves, sample.reason,
+            grid(self.preparation.predict),
+            ids,
+            continuum,
+            continuum - margin,
+            continuum + margin,
+            in_flux_units(used.targets),
+            sample.scale,
+            curves,
+            sample.reason,
         )
 
 
@@ -111,11 +134,15 @@ def fit_continuum(
             the spectra as they are. It applies to spectra that have redshifts.
         progress: Wraps the loop over folds, as `tqdm` does.
     """
-    recipe = _Recipe.checked(spectra, method, predict, given, bandwidth, neighbors, normalize, level, tau_eff)
+    recipe = _Recipe.checked(
+        spectra, method, predict, given, bandwidth, neighbors, normalize, level, tau_eff
+    )
     return recipe.fit(recipe.preparation(spectra), spectra.ids, progress)
 
 
-def cross_fit(spectra: Spectra, method: str = "auto", *, progress: Progress = iter, **options: Any) -> Prediction:
+def cross_fit(
+    spectra: Spectra, method: str = "auto", *, progress: Progress = iter, **options: Any
+) -> Prediction:
     """Predict each spectrum by a model that has not seen it. The options are `fit_continuum`'s."""
     settings = {**(fit_continuum.__kwdefaults__ or {}), **options}
     del settings["progress"]
@@ -129,7 +156,11 @@ def cross_fit(spectra: Spectra, method: str = "auto", *, progress: Progress = it
     parts = []
     for held in progress(groups):
         others = np.setdiff1d(usable, held)
-        parts.append(recipe.fit(sample.take(others), spectra.ids[others])._predict(sample.take(held), spectra.ids[held]))
+        parts.append(
+            recipe.fit(sample.take(others), spectra.ids[others])._predict(
+                sample.take(held), spectra.ids[held]
+            )
+        )
     order = np.argsort(np.concatenate(groups))
 
     def joined(pieces: list[Any]) -> Any:
@@ -138,12 +169,16 @@ def cross_fit(spectra: Spectra, method: str = "auto", *, progress: Progress = it
         return np.concatenate(pieces)[order]
 
     per_row = vars(parts[0]).keys() - {"wavelength"}
-    return replace(parts[0], **{name: joined([getattr(part, name) for part in parts]) for name in per_row})
+    return replace(
+        parts[0], **{name: joined([getattr(part, name) for part in parts]) for name in per_row}
+    )
 
 
 def _too_few(sample: Sample, ids: np.ndarray, need: str) -> str:
     unusable = np.flatnonzero(sample.reason != "")
-    example = f"; {ids[unusable[0]]} is left out as {sample.reason[unusable[0]]}" if len(unusable) else ""
+    example = (
+        f"; {ids[unusable[0]]} is left out as {sample.reason[unusable[0]]}" if len(unusable) else ""
+    )
     return f"{len(set(ids[sample.reason == '']))} distinct spectra are usable, and {need}{example}"
 
 
@@ -155,7 +190,17 @@ class _Recipe:
     level: float
 
     @staticmethod
-    def checked(spectra: Spectra, method: str, predict: Any, given: Any, bandwidth: float, neighbors: int | None, normalize: bool, level: float, tau_eff: OpticalDepth | None) -> "_Recipe":
+    def checked(
+        spectra: Spectra,
+        method: str,
+        predict: Any,
+        given: Any,
+        bandwidth: float,
+        neighbors: int | None,
+        normalize: bool,
+        level: float,
+        tau_eff: OpticalDepth | None,
+    ) -> "_Recipe":
         choose("method", method, dict.fromkeys(("auto", *METHODS)))
         predict, given = _window("predict", predict), _window("given", given)
         if predict[0] <= given[1] and given[0] <= predict[1]:
@@ -168,9 +213,18 @@ class _Recipe:
             raise ValueError(f"level must be between 0 and 1; got {level!r}")
         rest_frame = getattr(spectra, "redshift", None) is None
         if not rest_frame and tau_eff is not None and min(*predict, *given) < LYMAN_BETA:
-            raise ValueError(f"the windows must lie redward of Lyβ ({LYMAN_BETA} Å), whose forest is not modelled")
-        preparation = Preparation(predict, given, float(bandwidth), normalize, tau_eff, whole=rest_frame)
-        return _Recipe(method, preparation, neighbors if neighbors is None else whole_number("neighbors", neighbors, 1), level)
+            raise ValueError(
+                f"the windows must lie redward of Lyβ ({LYMAN_BETA} Å), whose forest is not modelled"
+            )
+        preparation = Preparation(
+            predict, given, float(bandwidth), normalize, tau_eff, whole=rest_frame
+        )
+        return _Recipe(
+            method,
+            preparation,
+            neighbors if neighbors is None else whole_number("neighbors", neighbors, 1),
+            level,
+        )
 
     def fit(self, everything: Sample, ids: np.ndarray, progress: Progress = iter) -> ContinuumModel:
         usable = everything.reason == ""
@@ -178,15 +232,23 @@ class _Recipe:
         if count < 2:
             raise FitError(_too_few(everything, ids, "training needs at least 2"))
         names = METHODS if self.method == "auto" else tuple(dict.fromkeys(("mean", self.method)))
-        predictors = {name: fit_method(name, sample, self.preparation, self.neighbors) for name in names}
+        predictors = {
+            name: fit_method(name, sample, self.preparation, self.neighbors) for name in names
+        }
 
         held_out = {name: np.empty_like(sample.targets) for name in names}
         for held in progress(folds(ids[usable], FOLDS)):
             neighbors = self.neighbors and min(self.neighbors, int(np.sum(~held)))
             for name in names:
-                held_out[name][held] = fit_method(name, sample.take(~held), self.preparation, neighbors)(sample.take(held))
+                held_out[name][held] = fit_method(
+                    name, sample.take(~held), self.preparation, neighbors
+                )(sample.take(held))
         shares = blend(held_out, sample) if self.method == "auto" else {self.method: 1.0}
-        band = conformal_band(sample.targets - _mixed(held_out, shares), sample, self.level)
+        band = conformal_band(
+            sample.targets - self.preparation.sharpened(_mixed(held_out, shares)),
+            sample,
+            self.level,
+        )
         if math.isinf(band.quantile):
             needed = math.ceil(self.level / (1 - self.level) - 1e-9)
             warnings.warn(
@@ -194,11 +256,15 @@ class _Recipe:
                 stacklevel=3,
             )
         left_out = list(zip(ids[~usable].tolist(), everything.reason[~usable], strict=True))
-        return ContinuumModel(self.method, self.preparation, predictors, shares, band, self.level, left_out)
+        return ContinuumModel(
+            self.method, self.preparation, predictors, shares, band, self.level, left_out
+        )
 
 
 def _window(name: str, window: Any) -> tuple[float, float]:
     ends = np.asarray(window, float)
     if ends.shape != (2,) or not 0 < ends[0] <= ends[1] - 4 < math.inf:
-        raise ValueError(f"{name} must be (low, high) in rest-frame Å, at least 4 Å wide; got {window!r}")
+        raise ValueError(
+            f"{name} must be (low, high) in rest-frame Å, at least 4 Å wide; got {window!r}"
+        )
     return float(ends[0]), float(ends[1])

@@ -20,9 +20,8 @@ from jaxml.optimize.first_order import optax_step
 from jaxml.quasar.preparation import Preparation, Sample, grid
 from jaxml.smoothing import smooth
 
-_STEPS = 300
 _RATE = 0.03  # Adam's, in units of the typical scatter between spectra
-_ROUGHNESS = 30.0  # the precision of a prior on the factors' second differences, in those units
+_ROUGHNESS = 300.0  # the precision of a prior on the factors' second differences, in those units
 
 
 class _Parameters(NamedTuple):
@@ -46,7 +45,10 @@ class FactorModel:
 
     def __call__(self, sample: Sample) -> np.ndarray:
         """mean + F E[z | red side]."""
-        F, w = self.params.factors, self.params.precision(sample.bin_weights[:, self.given] * self.unit**2)
+        F, w = (
+            self.params.factors,
+            self.params.precision(sample.bin_weights[:, self.given] * self.unit**2),
+        )
         residual = sample.bins[:, self.given] / self.unit - self.params.mean
         precision, pull = losses.factor_posterior(F, residual, w)
         return self.mean + np.linalg.solve(precision, pull[..., None])[..., 0] @ self.factors
@@ -56,18 +58,25 @@ def fit_factors(sample: Sample, preparation: Preparation) -> FactorModel:
     count, edges = len(sample.bins), preparation.bin_edges
     unit = float(np.median(abs(sample.inputs - np.median(sample.inputs, 0)))) / 0.6745 or 1.0
     values, weights = sample.bins / unit, sample.bin_weights * unit**2
-    rank, batch = (6, 32) if count < 150 else (12, 64) if count < 1000 else (16, 128)
+    rank, batch, steps = (
+        (6, 32, 300) if count < 150 else (12, 64, 600) if count < 1000 else (16, 128, 900)
+    )
     start = _principal_components(values, weights, rank)
     shape = bucket(count, 4096), values.shape[1]
     with eager_float64():
-        trained = _train(start, padded(values, shape), padded(weights, shape), count, batch)
+        trained = _train(start, padded(values, shape), padded(weights, shape), count, batch, steps)
     params = jax.tree.map(np.asarray, trained)
 
     # The targets are smoothed spectra, and smoothing is linear.
     inside, given = preparation.bins_in(preparation.predict), preparation.bins_in(preparation.given)
     centres, curves = (edges[1:] + edges[:-1]) / 2, unit * np.c_[params.mean, params.factors].T
     inside &= weights.any(0)
-    curves = smooth(centres[inside], curves[:, inside], max(preparation.bandwidth, 1.0), at=grid(preparation.predict))
+    curves = smooth(
+        centres[inside],
+        curves[:, inside],
+        max(preparation.bandwidth, 1.0),
+        at=grid(preparation.predict),
+    )
     red = _Parameters(*(field[given] for field in params[:3]), params.log_gain)
     return FactorModel(red, unit, given, curves[0], curves[1:])
 
@@ -77,29 +86,39 @@ def _principal_components(values: np.ndarray, weights: np.ndarray, rank: int) ->
     # Second differences show the true noise, whatever the weights claim.
     seen = (weights[:, 2:] > 0) & (weights[:, 1:-1] > 0) & (weights[:, :-2] > 0)
     jitter = (np.diff(values, 2) ** 2 * weights[:, 1:-1] / 6)[seen]
-    gain = max(np.median(jitter) / 0.455, 1e-6 * np.median(weights[weights > 0])) if seen.any() else 1.0
+    gain = (
+        max(np.median(jitter) / 0.455, 1e-6 * np.median(weights[weights > 0]))
+        if seen.any()
+        else 1.0
+    )
     trust = weights / (gain + 4 * weights) * 4
     mean = (trust * values).sum(0) / np.maximum(trust.sum(0), 1e-300)
     residual = trust * (values - mean)
     variances, axes = np.linalg.eigh(residual.T @ residual / len(values))
     variances, axes = variances[::-1][:rank], axes[:, ::-1][:, :rank]
     left = ((residual - residual @ axes @ axes.T) ** 2).mean(0)
-    return _Parameters(mean, axes * np.sqrt(np.maximum(variances, 1e-6)), np.log(left / 2 + 1e-3), np.log(gain))
+    return _Parameters(
+        mean, axes * np.sqrt(np.maximum(variances, 1e-6)), np.log(left / 2 + 1e-3), np.log(gain)
+    )
 
 
-@partial(jax.jit, static_argnames="batch")
-def _train(start: _Parameters, values: Array, weights: Array, count: Array, batch: int) -> _Parameters:
+@partial(jax.jit, static_argnames=("batch", "steps"))
+def _train(
+    start: _Parameters, values: Array, weights: Array, count: Array, batch: int, steps: int
+) -> _Parameters:
     import optax
 
-    solver, key = optax.adam(optax.cosine_decay_schedule(_RATE, _STEPS)), jax.random.key(0)
+    solver, key = optax.adam(optax.cosine_decay_schedule(_RATE, steps)), jax.random.key(0)
 
     def step(number: Array, carry: tuple[_Parameters, Array]) -> tuple[_Parameters, Array]:
         rows = jax.random.randint(jax.random.fold_in(key, number), (batch,), 0, count)
 
         def loss(params: _Parameters) -> Array:
             misfit = losses.factor_model(params[:2], values[rows], params.precision(weights[rows]))
-            return misfit + losses.l2_penalty(jnp.diff(params.factors, 2, axis=0), _ROUGHNESS / count)
+            return misfit + losses.l2_penalty(
+                jnp.diff(params.factors, 2, axis=0), _ROUGHNESS / count
+            )
 
         return optax_step(solver, loss, *carry)[:2]
 
-    return lax.fori_loop(0, _STEPS, step, (start, solver.init(start)))[0]
+    return lax.fori_loop(0, steps, step, (start, solver.init(start)))[0]

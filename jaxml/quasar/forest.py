@@ -42,7 +42,12 @@ def transmission(spectra: Spectra, prediction: "Prediction") -> Transmission:
     if not np.array_equal(spectra.ids, prediction.ids):
         raise ValueError("the prediction is not for these spectra: their ids differ")
     continuum = np.empty(spectra.flux.shape)
-    for row, rest, curve in zip(continuum, np.broadcast_to(spectra.rest_wavelength, continuum.shape), prediction.continuum, strict=True):
+    for row, rest, curve in zip(
+        continuum,
+        np.broadcast_to(spectra.rest_wavelength, continuum.shape),
+        prediction.continuum,
+        strict=True,
+    ):
         row[:] = np.interp(rest, prediction.wavelength, curve, left=np.nan, right=np.nan)
     divisor = np.where(spectra.present & (continuum > 0), continuum, np.nan)
     root_weight = np.nan if spectra.weights is None else np.sqrt(spectra.weights)

@@ -22,11 +22,15 @@ class CurvePredictor(NamedTuple):
         return self.model.predict(sample.inputs)
 
 
-def fit_method(method: str, sample: Sample, preparation: Preparation, neighbors: int | None) -> Predictor:
+def fit_method(
+    method: str, sample: Sample, preparation: Preparation, neighbors: int | None
+) -> Predictor:
     if method == "factor":
         return fit_factors(sample, preparation)
     weights = _reliability(sample) if method == "ridge" else None
-    return CurvePredictor(fit_functional(sample.inputs, sample.targets, method, neighbors=neighbors, weights=weights))
+    return CurvePredictor(
+        fit_functional(sample.inputs, sample.targets, method, neighbors=neighbors, weights=weights)
+    )
 
 
 def _reliability(sample: Sample) -> np.ndarray:
@@ -48,7 +52,9 @@ def blend(held_out: dict[str, np.ndarray], sample: Sample) -> dict[str, float]:
     from scipy.optimize import nnls
 
     root = np.sqrt(_reliability(sample))[:, None]
-    errors = np.stack([(root * (curves - sample.targets)).ravel() for curves in held_out.values()], 1)
+    errors = np.stack(
+        [(root * (curves - sample.targets)).ravel() for curves in held_out.values()], 1
+    )
     errors /= np.linalg.norm(errors) or 1
     # For shares that sum to 1, the blend's error is the same blend of the errors.
     shares, _ = nnls(np.vstack([errors, np.ones(len(held_out))]), np.r_[np.zeros(len(errors)), 1])

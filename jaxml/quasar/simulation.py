@@ -62,16 +62,25 @@ def simulate(
     Returns:
         The spectra, and their true continua, shaped like the flux.
     """
-    count, rng = whole_number("count", count, 1), np.random.default_rng(whole_number("seed", seed, 0))
+    count, rng = (
+        whole_number("count", count, 1),
+        np.random.default_rng(whole_number("seed", seed, 0)),
+    )
     if not 0 < snr < np.inf or not 0 <= redshift_error < 1e4:
-        raise ValueError("snr must be positive and finite, and redshift_error from 0 to 10,000 km/s")
+        raise ValueError(
+            "snr must be positive and finite, and redshift_error from 0 to 10,000 km/s"
+        )
     if redshift is None and (forest or redshift_error):
         raise ValueError("forest and redshift_error need a redshift, such as redshift=(2.2, 3.5)")
     limits = np.ravel(0.0 if redshift is None else redshift)
     if len(limits) > 2 or not 0 <= limits[0] <= limits[-1] < 10:
-        raise ValueError(f"redshift must be a number or a range (low, high) from 0 to 10; got {redshift!r}")
+        raise ValueError(
+            f"redshift must be a number or a range (low, high) from 0 to 10; got {redshift!r}"
+        )
     if wavelength is None:
-        wavelength = np.arange(1000.0, 1600) if redshift is None else 10 ** (np.arange(35520, 40120) / 1e4)
+        wavelength = (
+            np.arange(1000.0, 1600) if redshift is None else 10 ** (np.arange(35520, 40120) / 1e4)
+        )
     grid = np.asarray(wavelength, float)
     if grid.ndim != 1 or len(grid) < 2 or not (np.diff(grid, prepend=0) > 0).all():
         raise ValueError("wavelength must be a vector of positive, increasing values")
@@ -94,7 +103,20 @@ def simulate(
 def _continua(rest: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     centre, equivalent_width, sigma, ionisation, metal = _LINES.T
     factors = rng.normal(size=(12, len(rest), 1))
-    slope, bend, baldwin, hardness, metallicity, cores, hydrogen, breadth, wings, wind, low_shift, iron = factors
+    (
+        slope,
+        bend,
+        baldwin,
+        hardness,
+        metallicity,
+        cores,
+        hydrogen,
+        breadth,
+        wings,
+        wind,
+        low_shift,
+        iron,
+    ) = factors
     broad, lyman = sigma > 3000, np.isin(centre, (1025.72, LYMAN_ALPHA))
     strength = equivalent_width * np.exp(
         0.25 * baldwin + 0.15 * hardness * (2 * ionisation - 1) + 0.25 * metallicity * metal
@@ -102,15 +124,23 @@ def _continua(rest: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         - 0.15 * wind * ionisation + 0.05 * rng.normal(size=(len(rest), len(centre)))
     )  # fmt: skip
     width = centre * sigma / _LIGHT * np.exp(0.15 * breadth + 0.1 * wings * broad - 0.05 * baldwin)
-    shifted = centre * (1 + (-400 * wind * ionisation + 150 * low_shift * (1 - ionisation)) / _LIGHT)
+    shifted = centre * (
+        1 + (-400 * wind * ionisation + 150 * low_shift * (1 - ionisation)) / _LIGHT
+    )
     u = (_LINE_GRID - shifted[..., None]) / width[..., None]
-    lines = np.einsum("ql,qlw->qw", strength / (width * np.sqrt(2 * np.pi)), np.exp(-np.minimum(u**2, 200) / 2))
+    lines = np.einsum(
+        "ql,qlw->qw", strength / (width * np.sqrt(2 * np.pi)), np.exp(-np.minimum(u**2, 200) / 2)
+    )
     log_ratio = np.log(rest / 1450)
     power_law = np.exp((-1.5 + 0.6 * slope + 0.15 * bend * np.minimum(log_ratio, 0)) * log_ratio)
-    return power_law * [1 + np.interp(grid, _LINE_GRID, row) for grid, row in zip(rest, lines, strict=True)]
+    return power_law * [
+        1 + np.interp(grid, _LINE_GRID, row) for grid, row in zip(rest, lines, strict=True)
+    ]
 
 
-def _forest(observed: np.ndarray, rest: np.ndarray, tau_eff: OpticalDepth, rng: np.random.Generator) -> np.ndarray:
+def _forest(
+    observed: np.ndarray, rest: np.ndarray, tau_eff: OpticalDepth, rng: np.random.Generator
+) -> np.ndarray:
     """exp(-τ) with τ lognormal and correlated along the sight line, and mean exp(-τ_eff)."""
     pixel = _LIGHT * np.median(np.diff(np.log(observed)))
     field = np.zeros(rest.shape)
@@ -120,6 +150,8 @@ def _forest(observed: np.ndarray, rest: np.ndarray, tau_eff: OpticalDepth, rng: 
         field += np.sqrt(share) * noise / np.linalg.norm(impulse)
     nodes, weights = np.polynomial.hermite_e.hermegauss(60)
     amplitudes = np.r_[0, np.geomspace(1e-4, 1e4, 400)]
-    depths = -np.log(np.exp(-amplitudes[:, None] * np.exp(_FOREST_SCATTER * nodes)) @ weights / weights.sum())
+    depths = -np.log(
+        np.exp(-amplitudes[:, None] * np.exp(_FOREST_SCATTER * nodes)) @ weights / weights.sum()
+    )
     amplitude = np.interp(tau_eff(observed / LYMAN_ALPHA - 1), depths, amplitudes)
     return np.where(rest < LYMAN_ALPHA, np.exp(-amplitude * np.exp(_FOREST_SCATTER * field)), 1)

@@ -101,7 +101,12 @@ def _standardised(curves: Curves, per_curve: bool) -> Curves:
 
 @partial(jax.jit, static_argnames=("design", "with_slope", "careful"))
 def _leave_one_out(
-    curves: Curves, held: tuple[Array, Array], log_bandwidth: Array, design: Design, with_slope: bool, careful: bool = True
+    curves: Curves,
+    held: tuple[Array, Array],
+    log_bandwidth: Array,
+    design: Design,
+    with_slope: bool,
+    careful: bool = True,
 ) -> Array:
     """Each curve's Σ w (y - fit without that point)² over the held-out (y, w), or its slope."""
     y, w = held
@@ -121,7 +126,9 @@ def _leave_one_out(
     return score(log_bandwidth)
 
 
-def _scorer(curves: Curves, every: int, design: Design, per_curve: bool, with_slope: bool) -> Callable[[Array], Array]:
+def _scorer(
+    curves: Curves, every: int, design: Design, per_curve: bool, with_slope: bool
+) -> Callable[[Array], Array]:
     """The score or its slope as a function of log bandwidth, holding out `every`-th point."""
 
     def held_out(curves: Curves) -> tuple[Curves, Curves]:
@@ -135,7 +142,9 @@ def _scorer(curves: Curves, every: int, design: Design, per_curve: bool, with_sl
         curves, held = held_out(curves)
         return lambda t: total(_leave_one_out(curves, held[1:3], t, design, with_slope))
 
-    parts = [(rows, *map(in_buckets, held_out(rows_of(curves, rows)))) for rows in chunks(curves, _PLAN)]
+    parts = [
+        (rows, *map(in_buckets, held_out(rows_of(curves, rows)))) for rows in chunks(curves, _PLAN)
+    ]
 
     def one_part(t: np.ndarray, part: tuple[slice, Curves, Curves]) -> np.ndarray:
         rows, padded, held = part
@@ -165,7 +174,11 @@ def _limits(curves: Curves, design: Design, per_curve: bool) -> tuple[Array, Arr
         spacing = xp.where(usable, spacing, np.inf).min(keepdims=True)
         span, enough, usable = span.max(keepdims=True), enough.any(keepdims=True), usable.any()
     narrowest = 0.4 if design.kernel.support > 1 else 1.1  # the neighbours must have some weight
-    return xp.log(xp.where(usable, narrowest * spacing, 1)), xp.log(xp.where(usable, 10 * span, 2)), enough
+    return (
+        xp.log(xp.where(usable, narrowest * spacing, 1)),
+        xp.log(xp.where(usable, 10 * span, 2)),
+        enough,
+    )
 
 
 class _Search(NamedTuple):
@@ -178,23 +191,40 @@ class _Search(NamedTuple):
     done: Array
 
 
-def _coarse(curves: Curves, design: Design, per_curve: bool, low: Array, high: Array) -> tuple[Array, Array]:
+def _coarse(
+    curves: Curves, design: Design, per_curve: bool, low: Array, high: Array
+) -> tuple[Array, Array]:
     """Score a ladder of bandwidths; return the vertex and curvature of a parabola at the best."""
     xp, (rows, n) = namespace(curves.y), curves.y.shape
-    if not per_curve and rows > _COARSE_CURVES and curves.share_windows and len(curves.weights) == 1:
+    if (
+        not per_curve
+        and rows > _COARSE_CURVES
+        and curves.share_windows
+        and len(curves.weights) == 1
+    ):
         # The score is quadratic in y, so random signed sums of curves keep it on average.
         signs = np.random.default_rng(0).choice([-1, 1], (rows, 1)).astype(curves.y.dtype)
         signed = signs * curves.y
-        curves = curves._replace(y=xp.stack([signed[i::_COARSE_CURVES].sum(0) for i in range(_COARSE_CURVES)]))
+        curves = curves._replace(
+            y=xp.stack([signed[i::_COARSE_CURVES].sum(0) for i in range(_COARSE_CURVES)])
+        )
     pooled = 1 if per_curve else min(len(curves.y), _COARSE_CURVES)
-    score = _scorer(curves, max(n * pooled // _COARSE_POINTS, 1), design, per_curve, with_slope=False)
+    score = _scorer(
+        curves, max(n * pooled // _COARSE_POINTS, 1), design, per_curve, with_slope=False
+    )
     rungs = math.ceil(math.log2(25 * n))
     step = (high - low) / (rungs - 1)
     ladder = low + step * xp.arange(rungs, dtype=step.dtype)[:, None, None]
-    scores = (np.stack([score(t) for t in ladder]) if xp is np else lax.map(score, ladder))[..., 0].T
+    scores = (np.stack([score(t) for t in ladder]) if xp is np else lax.map(score, ladder))[
+        ..., 0
+    ].T
     # Of scores that differ only by rounding, take the smoothest.
     blur = 1e3 * np.finfo(curves.y.dtype).eps ** 2 * n
-    best = rungs - 1 - (scores <= scores.min(-1, keepdims=True) + blur)[:, ::-1].argmax(-1, keepdims=True)
+    best = (
+        rungs
+        - 1
+        - (scores <= scores.min(-1, keepdims=True) + blur)[:, ::-1].argmax(-1, keepdims=True)
+    )
     middle = xp.clip(best, 1, rungs - 2)
     left, centre, right = (xp.take_along_axis(scores, middle + shift, -1) for shift in (-1, 0, 1))
     bend = left - 2 * centre + right
@@ -213,20 +243,28 @@ def _choose(curves: Curves, design: Design, per_curve: bool) -> Array:
         """A secant step on the slope, kept inside the bracket and within a factor of 2."""
         t = search.t
         if xp is np:
-            require_affordable(float(n) * n * min(20 * design.kernel.support * np.exp(t - high).max(), 1))
+            require_affordable(
+                float(n) * n * min(20 * design.kernel.support * np.exp(t - high).max(), 1)
+            )
         slope = slope_at(t).astype(t.dtype)
         moved = t != search.last_t
-        curvature = xp.where(moved, divide(slope - search.last_slope, t - search.last_t, moved), search.curvature)
+        curvature = xp.where(
+            moved, divide(slope - search.last_slope, t - search.last_t, moved), search.curvature
+        )
         below, above = xp.where(slope < 0, t, search.low), xp.where(slope > 0, t, search.high)
         step = xp.where(curvature > 0, divide(-slope, curvature, curvature > 0), -xp.sign(slope))
         target = t + xp.clip(step, -math.log(2), math.log(2))
-        target = xp.clip(xp.where((below < target) & (target < above), target, (below + above) / 2), low, high)
+        target = xp.clip(
+            xp.where((below < target) & (target < above), target, (below + above) / 2), low, high
+        )
         target = xp.where(search.done | (abs(slope) <= flat), t, target)
         done = (abs(target - t) < _TOLERANCE) & (moved | (target == t))
         return _Search(target, below, above, curvature, t, slope, done)
 
     zero = xp.zeros_like(start)
-    search = _Search(start, zero + low - 1, zero + high + 1, curvature, start, zero, (zero > 0) | ~enough)
+    search = _Search(
+        start, zero + low - 1, zero + high + 1, curvature, start, zero, (zero > 0) | ~enough
+    )
     best = repeat(_MAX_STEPS, refine, search, lambda search: search.done.all()).t
     return xp.where(enough, xp.exp(best), np.nan)
 
@@ -236,7 +274,9 @@ def _choose_traced(curves: Curves, design: Design, per_curve: bool) -> Array:
     """The same search, differentiated through the condition that the slope is zero."""
     broken = broken_curves(curves)
     curves, _ = sort(curves, _PLAN)
-    curves = _standardised(masked(curves, jnp.isfinite(curves.y) & jnp.isfinite(curves.x)), per_curve)
+    curves = _standardised(
+        masked(curves, jnp.isfinite(curves.y) & jnp.isfinite(curves.x)), per_curve
+    )
     best = _choose(lax.stop_gradient(curves), design, per_curve)
     low, high, _ = _limits(lax.stop_gradient(curves), design, per_curve)
     found = jnp.nan_to_num(jnp.log(best))

@@ -73,12 +73,16 @@ def chunks(curves: Curves, plan: Plan, devices: int = 1) -> list[slice]:
     if plan.radius and curves.at is None and (curves.weights is None or len(curves.weights) > 1):
         size = max(4 * step_size() // (n + plan.radius), 1)
     else:  # a power of two, so that full chunks need no padding
-        size = max(step_size() // n, min(64, 64 * step_size() // n) if curves.share_windows else 1, 1)
+        size = max(
+            step_size() // n, min(64, 64 * step_size() // n) if curves.share_windows else 1, 1
+        )
         size = 2 ** (size.bit_length() - 1)
     return [slice(start, start + size * devices) for start in range(0, rows, size * devices)]
 
 
-def _from_host(task: Task, curves: Curves, plan: Plan, outputs: tuple[np.ndarray, ...], spread: bool) -> None:
+def _from_host(
+    task: Task, curves: Curves, plan: Plan, outputs: tuple[np.ndarray, ...], spread: bool
+) -> None:
     devices = jax.local_devices() if spread else jax.local_devices(backend="cpu")[:1]
     devices = devices[: len(curves.y)]
     direct = len(devices) == 1 and devices[0].platform == "cpu"
@@ -115,7 +119,11 @@ def _on_devices(task: Task, curves: Curves, plan: Plan) -> tuple[Array, ...]:
     """Each device works on the curves that it holds; nothing passes between devices."""
     y = curves.y
     sharding = jax.typeof(y).sharding if is_traced(y) else getattr(y, "sharding", None)
-    if not isinstance(sharding, NamedSharding) or sharding.mesh.size <= 1 or sharding.mesh.manual_axes:
+    if (
+        not isinstance(sharding, NamedSharding)
+        or sharding.mesh.size <= 1
+        or sharding.mesh.manual_axes
+    ):
         return _on_one_device(task, curves, plan)
     mesh, batch_axes = sharding.mesh, tuple(sharding.spec)[: y.ndim - 1]
     if is_traced(y) and mesh.are_all_axes_auto and y.ndim > 1 and len(y) % mesh.size == 0:
@@ -129,7 +137,9 @@ def _sharded(task: Task, curves: Curves, plan: Plan, mesh: Any, spec: Spec) -> t
     if AxisType.Explicit in mesh.axis_types:
         curves = jax.sharding.reshard(curves, jax.tree.map(partial(NamedSharding, mesh), specs))
     local = partial(_on_one_device, task, plan=plan)
-    return jax.shard_map(local, mesh=mesh, in_specs=(specs,), out_specs=spec, check_vma=False)(curves)
+    return jax.shard_map(local, mesh=mesh, in_specs=(specs,), out_specs=spec, check_vma=False)(
+        curves
+    )
 
 
 @partial(jax.jit, static_argnames=("task", "plan"))
@@ -143,7 +153,9 @@ def _on_one_device(task: Task, curves: Curves, plan: Plan) -> tuple[Array, ...]:
 
         def work(number: Array, outputs: tuple[Array, ...]) -> tuple[Array, ...]:
             first = jnp.minimum(number * size, rows - size)  # the last chunk overlaps
-            chunk = jax.tree.map(lambda a: a if len(a) == 1 else lax.dynamic_slice_in_dim(a, first, size), curves)
+            chunk = jax.tree.map(
+                lambda a: a if len(a) == 1 else lax.dynamic_slice_in_dim(a, first, size), curves
+            )
             pairs = zip(outputs, in_order(task, chunk, plan), strict=True)
             return tuple(lax.dynamic_update_slice_in_dim(old, new, first, 0) for old, new in pairs)
 

@@ -103,7 +103,9 @@ def _refit(curves: Curves, design: Design, fit: Fit, doubtful: Array) -> Fit:
     def skip(places: Array) -> Any:
         return jax.tree.map(lambda array: jnp.zeros(room, array.dtype), fit)
 
-    one_slice = jax.checkpoint(lambda places: lax.cond(places[0] < doubtful.size, refit, skip, places))
+    one_slice = jax.checkpoint(
+        lambda places: lax.cond(places[0] < doubtful.size, refit, skip, places)
+    )
     refits = lax.map(one_slice, places.reshape(_REFIT_SLICES, room))
 
     def mended(old: Array, new: Array) -> Array:

@@ -111,7 +111,8 @@ def in_precision(curves: Curves, dtype: Any) -> Curves:
     limits = np.finfo(dtype)
     return curves._replace(
         y=curves.y.astype(dtype, copy=False),
-        bandwidth=curves.bandwidth.astype(dtype) if isinstance(curves.bandwidth, jax.Array)
+        bandwidth=curves.bandwidth.astype(dtype)
+        if isinstance(curves.bandwidth, jax.Array)
         else curves.bandwidth.astype(float).clip(limits.tiny, limits.max / 16).astype(dtype),
     )
 
@@ -169,7 +170,9 @@ def _clean_on_device(task: Task, curves: Curves, plan: Plan) -> tuple[Array, ...
     broken = broken_curves(curves)
 
     def run(curves: Curves) -> tuple[Array, ...]:
-        return tuple(jnp.where(broken, jnp.nan, jnp.broadcast_to(r, shape)) for r in task(curves, plan))
+        return tuple(
+            jnp.where(broken, jnp.nan, jnp.broadcast_to(r, shape)) for r in task(curves, plan)
+        )
 
     same_weights = curves.weights is None or len(curves.weights) == 1
     if same_weights and curves.share_windows and len(curves.y) > 1:  # worth a program of its own

@@ -89,7 +89,9 @@ class _Lowess:
             x = reordered(x, sorting(x))
         count = (~xp.isnan(x)).sum(-1, keepdims=True)
         sizes = np.arange(x.shape[1] + 1)
-        neighbours = np.minimum(np.maximum(self.fraction * sizes + 1e-10, 2).astype(np.int32), sizes)
+        neighbours = np.minimum(
+            np.maximum(self.fraction * sizes + 1e-10, 2).astype(np.int32), sizes
+        )
         radius = _distance_to(xp.asarray(neighbours)[count], x, count, curves)
         if not complete or curves.at is not None:
             # The farthest neighbour has no weight. If all are that far, reach a little past them.

@@ -45,7 +45,17 @@ def fit_pivoted(curves: Curves, row: Array, column: Array, design: Design) -> Fi
             basis.append(basis[-1] * ((difference(x, node, dtype) + shift) / unit))
         return basis
 
-    def pivot(inside: Array, k: Array, nodes: Array, q: Array, h: Array, unit: Array, x: Array, w: Array, y: Array) -> list[Array]:
+    def pivot(
+        inside: Array,
+        k: Array,
+        nodes: Array,
+        q: Array,
+        h: Array,
+        unit: Array,
+        x: Array,
+        w: Array,
+        y: Array,
+    ) -> list[Array]:
         u = difference(x, q, dtype) / h
         weight = kernel(u) * w * inside
         height = jnp.sqrt(weight) * abs(jnp.stack(newton_basis(x, 0, nodes, unit))[k])
@@ -53,7 +63,11 @@ def fit_pivoted(curves: Curves, row: Array, column: Array, design: Design) -> Fi
         return [height.max(), x[height.argmax()], jnp.any((weight > 0) & (abs(u) <= kernel.reach))]
 
     def higher(old: Sequence[Array], new: Sequence[Array]) -> list[Array]:
-        return [jnp.maximum(old[0], new[0]), jnp.where(new[0] > old[0], new[1], old[1]), old[2] | new[2]]
+        return [
+            jnp.maximum(old[0], new[0]),
+            jnp.where(new[0] > old[0], new[1], old[1]),
+            old[2] | new[2],
+        ]
 
     fixed, fixed_points = lax.stop_gradient(([q, h, unit], points))  # any basis gives the same fit
 
@@ -62,11 +76,23 @@ def fit_pivoted(curves: Curves, row: Array, column: Array, design: Design) -> Fi
         height, node, near = walk(pivot, bounds, per_query, fixed_points, merge=higher)
         return nodes.at[:, k].set(node), (height, near)
 
-    nodes, (heights, near) = lax.scan(add_node, jnp.zeros((len(q), size), q.dtype), jnp.arange(size))
+    nodes, (heights, near) = lax.scan(
+        add_node, jnp.zeros((len(q), size), q.dtype), jnp.arange(size)
+    )
     scales = divide(1, heights, (heights > 0) & near).T
     pairs = list(combinations_with_replacement(range(size), 2))
 
-    def products(inside: Array, nodes: Array, scales: Array, q: Array, h: Array, unit: Array, x: Array, w: Array, y: Array) -> list[Array]:
+    def products(
+        inside: Array,
+        nodes: Array,
+        scales: Array,
+        q: Array,
+        h: Array,
+        unit: Array,
+        x: Array,
+        w: Array,
+        y: Array,
+    ) -> list[Array]:
         k = kernel(difference(x, q, dtype) / h) * inside
         basis = [
             jnp.where(k * w > 0, phi, 0) * scale

@@ -57,7 +57,9 @@ def smooth(
     design = design._replace(derivative=whole_number("derivative", derivative, 0, degree))
     if absolute_weights and weights is None:
         raise ValueError("absolute_weights needs weights: pass the inverse variances of y")
-    task = _Smooth(design, whole_number("robust", robust, 0), bool(return_std), bool(absolute_weights))
+    task = _Smooth(
+        design, whole_number("robust", robust, 0), bool(return_std), bool(absolute_weights)
+    )
     curves = as_curves(x, y, weights, at, bandwidth)
     results = run(task, curves, partial(_plan, design.kernel), 2 if return_std else 1)
     if at is not None and np.ndim(at) == 0:
@@ -106,7 +108,9 @@ class _Smooth:
             return (fit.value,)
 
         if estimate_noise:
-            noise = _noise_variance(curves.y, weights, pilot) / (VARIANCE_KEPT if self.robust else 1)
+            noise = _noise_variance(curves.y, weights, pilot) / (
+                VARIANCE_KEPT if self.robust else 1
+            )
         else:
             noise = 1 / weight_scale
         if self.robust:  # ρ lowers the weights of good points, but not their precision

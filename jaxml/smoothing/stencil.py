@@ -31,7 +31,9 @@ def fit_by_stencil(curves: Curves, design: Design, radius: int) -> Fit:
     step, h = difference(x[0, -1], x[0, 0], y.dtype) / (n - 1), curves.bandwidth[0, 0]
     if w is None:
         gap, line = 0, _end_to_end(y, 0, radius)
-        room = rows if isinstance(y, jax.Array) else bucket(max(rows, min(len(line) // 512, 64)), 256)
+        room = (
+            rows if isinstance(y, jax.Array) else bucket(max(rows, min(len(line) // 256, 64)), 256)
+        )
         fit = _filter(line, n, step, h, design, radius, room)
     else:
         gap = radius  # zero weights keep neighbouring curves apart
@@ -51,7 +53,7 @@ def _end_to_end(array: Array, gap: int, margin: int, times: Array = 1) -> Array:
         return lax.optimization_barrier(line)  # or it would be recomputed at every tap
     rows, n = array.shape
     end = margin + rows * (n + gap)
-    line = empty((bucket(end - margin, 2**17) + 2 * margin,), array.dtype)
+    line = empty((bucket(max(end - margin, 2**13), 2**17) + 2 * margin,), array.dtype)
     table = line[margin:end].reshape(rows, -1)
     np.multiply(array, times, out=table[:, :n])
     line[:margin] = line[end:] = table[:, n:] = 0
@@ -72,7 +74,9 @@ def _correlate(line: Array, taps: Array, odd: int, chains: int = 1) -> Array:
 
 
 @partial(jax.jit, static_argnames=("design", "radius", "field"))
-def _weighted(w: Array, wy: Array, step: Array, h: Array, design: Design, radius: int, field: str) -> Array:
+def _weighted(
+    w: Array, wy: Array, step: Array, h: Array, design: Design, radius: int, field: str
+) -> Array:
     u = jnp.arange(radius + 1, dtype=w.dtype) * step / h
     k = design.kernel(u)
 
@@ -87,7 +91,9 @@ def _weighted(w: Array, wy: Array, step: Array, h: Array, design: Design, radius
 
 
 @partial(jax.jit, static_argnames=("design", "radius", "rows"))
-def _filter(line: Array, n: int, step: Array, h: Array, design: Design, radius: int, rows: int) -> Fit:
+def _filter(
+    line: Array, n: int, step: Array, h: Array, design: Design, radius: int, rows: int
+) -> Fit:
     """With equal weights, the smoother matrix of one window's width says everything: its middle
     row serves the interior, and the others serve the two ends of each curve."""
     width = 2 * radius + 1
@@ -99,11 +105,17 @@ def _filter(line: Array, n: int, step: Array, h: Array, design: Design, radius: 
     matrix = dot(solution.a, terms)
     marks = read_out(design, solution, jnp.zeros_like(index), []).value  # 0, NaN or DOUBTFUL
 
-    value = _correlate(line, matrix[radius:, radius], design.derivative % 2, chains=4) + marks[radius]
+    value = (
+        _correlate(line, matrix[radius:, radius], design.derivative % 2, chains=4) + marks[radius]
+    )
     starts = (jnp.arange(rows) * n + jnp.array([[0], [1]]) * (n - width)).astype(jnp.int32)
-    ends = jax.vmap(jax.vmap(lambda start: lax.dynamic_slice(line, [start + radius], [width])))(starts)
+    ends = jax.vmap(jax.vmap(lambda start: lax.dynamic_slice(line, [start + radius], [width])))(
+        starts
+    )
     sides = jnp.stack([matrix[:, :radius], matrix[:, -radius:]])
-    edges = einsum("scp,spq->scq", ends, sides) + jnp.stack([marks[:radius], marks[-radius:]])[:, None]
+    edges = (
+        einsum("scp,spq->scq", ends, sides) + jnp.stack([marks[:radius], marks[-radius:]])[:, None]
+    )
     places = starts + jnp.array([[0], [radius + 1]], jnp.int32)
     numbers = lax.ScatterDimensionNumbers((2,), (), (0,))
     return Fit(lax.scatter(value, places[..., None], edges, numbers, mode="drop"))

@@ -172,7 +172,9 @@ def _batch(arguments: Sequence[Array], axes: Sequence[int | None], *, walk: Walk
         return results, [0] * len(results)
     arrays = [
         array if axis is None else jnp.moveaxis(array, axis, 0 if per_point else 1)
-        for array, axis, per_point in zip(arguments[2:], axes[2:], walk.input_per_point, strict=True)
+        for array, axis, per_point in zip(
+            arguments[2:], axes[2:], walk.input_per_point, strict=True
+        )
     ]
     term = jax.vmap(walk.term, (None, *(None if axis is None else 0 for axis in axes[2:])))
     results = _sweep.bind(*arguments[:2], *arrays, walk=walk._replace(term=term))

@@ -72,13 +72,17 @@ def _on_shared_grid(
         k = design.kernel(d / h) * inside[:, None]
         return k, jnp.where(k > 0, d / unit, 0)
 
-    def moments(inside: Array, q: Array, h: Array, unit: Array, x: Array, w: Array, *wy: Array) -> list[Array]:
+    def moments(
+        inside: Array, q: Array, h: Array, unit: Array, x: Array, w: Array, *wy: Array
+    ) -> list[Array]:
         k, t = kernel(inside, q, h, unit, x)
         pairs = [(w, term) for term in powers(k, t, counts[0]) + powers(k**2, t, counts[1])]
         pairs += [(v, term) for v in wy for term in powers(k, t, design.degree + 1)]
         return [einsum("cp,pq->cq", *pair) for pair in pairs]
 
-    def smoothed(inside: Array, a: Array, q: Array, h: Array, unit: Array, x: Array, wy: Array) -> list[Array]:
+    def smoothed(
+        inside: Array, a: Array, q: Array, h: Array, unit: Array, x: Array, wy: Array
+    ) -> list[Array]:
         k, t = kernel(inside, q, h, unit, x)
         return [einsum("cp,pq->cq", wy, dot(a, powers(k, t, len(a))))]
 
@@ -105,13 +109,17 @@ def _on_own_grids(
     """The queries of a block meet the same vectors w tᵏ, with t measured from its middle."""
     block = queries.shape[-1]
     centre, unit = lax.stop_gradient(queries[:, block // 2, None]), unit.max(-1, keepdims=True)
-    points = [jnp.broadcast_to(v, curves.y.shape).ravel() for v in (curves.x, curves.weights, curves.y)]
+    points = [
+        jnp.broadcast_to(v, curves.y.shape).ravel() for v in (curves.x, curves.weights, curves.y)
+    ]
     count = design.weight_moments
 
     def position(x: Array, centre: Array, unit: Array) -> Array:
         return jnp.clip(difference(x, centre, h.dtype) / unit, -2 * _FAR, 2 * _FAR)
 
-    def moments(inside: Array, q: Array, h: Array, centre: Array, unit: Array, x: Array, w: Array, y: Array) -> list[Array]:
+    def moments(
+        inside: Array, q: Array, h: Array, centre: Array, unit: Array, x: Array, w: Array, y: Array
+    ) -> list[Array]:
         k = design.kernel(difference(x, q[:, None], h.dtype) / h[:, None])
         t, w = position(x, centre, unit), jnp.where(inside, w, 0)
         pairs = [(powers(w, t, count) + powers(w * y, t, design.degree + 1), k)]

@@ -51,7 +51,9 @@ def plan_for_width(width: float) -> Plan:
     return Plan(block, tile)
 
 
-def plan_for_grid(x: np.ndarray, half_width: float, queries: int, precision: int, shared: bool) -> Plan:
+def plan_for_grid(
+    x: np.ndarray, half_width: float, queries: int, precision: int, shared: bool
+) -> Plan:
     """Loop shapes for windows of ± `half_width` on a known grid."""
     n = len(x)
     ordered = shared and bool((x[1:] >= x[:-1]).all()) and not np.isnan(x[0])
@@ -107,7 +109,9 @@ def filled(x: Array) -> Array:
 def basis_unit(curves: Curves) -> Array:
     """A length that keeps the powers of a distance in range. The fit does not depend on it."""
     x, q, h = filled(curves.x), filled(curves.queries), curves.bandwidth
-    span = jnp.maximum(difference(x[:, -1:], q[:, :1], h.dtype), difference(q[:, -1:], x[:, :1], h.dtype))
+    span = jnp.maximum(
+        difference(x[:, -1:], q[:, :1], h.dtype), difference(q[:, -1:], x[:, :1], h.dtype)
+    )
     return lax.stop_gradient(jnp.where(span > 0, jnp.minimum(span, h), h))
 
 

@@ -40,7 +40,9 @@ def smoother_matrix(x, h, weights=None, at=None, degree=1, kernel="gaussian", de
 
 def _in_many_digits(x, query, unit, w, degree):
     with mpmath.workdps(90):
-        basis = np.array([[((mpmath.mpf(p) - query) / unit) ** k for k in range(degree + 1)] for p in x])
+        basis = np.array(
+            [[((mpmath.mpf(p) - query) / unit) ** k for k in range(degree + 1)] for p in x]
+        )
         weighted = basis.T * w
         inverse = np.array((mpmath.matrix(weighted @ basis) ** -1).tolist())
         return (inverse @ weighted).astype(float)
@@ -50,9 +52,11 @@ def smooth_directly(x, y, h, weights=None, **options):
     y = np.asarray(y, float)
     if y.ndim > 1:
         each = [np.broadcast_to(a, y.shape) for a in (x, y, 1.0 if weights is None else weights)]
-        return np.array([
-            smooth_directly(x, y, h, w, **options)
-            for x, y, w, h in zip(*each, np.broadcast_to(h, y.shape[:-1]), strict=True)
-        ])
+        return np.array(
+            [
+                smooth_directly(x, y, h, w, **options)
+                for x, y, w, h in zip(*each, np.broadcast_to(h, y.shape[:-1]), strict=True)
+            ]
+        )
     weights = np.where(np.isnan(y), 0, 1.0 if weights is None else weights)
     return smoother_matrix(np.asarray(x, float), h, weights, **options) @ np.nan_to_num(y)

@@ -11,7 +11,9 @@ def left_out_error(h, x, y, w):
     total = 0.0
     for i in np.flatnonzero(w):
         kernel = np.exp(-((x - x[i]) ** 2) / (2 * h**2)) * w * (np.arange(len(x)) != i)
-        total += w[i] * ((np.polyfit(x - x[i], y.T, 1, w=np.sqrt(kernel))[1] - y[..., i]) ** 2).sum()
+        total += (
+            w[i] * ((np.polyfit(x - x[i], y.T, 1, w=np.sqrt(kernel))[1] - y[..., i]) ** 2).sum()
+        )
     return total
 
 
@@ -25,7 +27,9 @@ def test_course_training_set(course_spectra):
 
 @pytest.mark.parametrize("tied", [False, True])
 def test_pooled_choice_minimises_the_refitted_error(tied, rng):
-    x = rng.permutation(np.arange(100.0) // 2 * 2 if tied else np.arange(100) + rng.uniform(0, 0.5, 100))
+    x = rng.permutation(
+        np.arange(100.0) // 2 * 2 if tied else np.arange(100) + rng.uniform(0, 0.5, 100)
+    )
     y, w = np.sin(x / 8) + 0.5 * rng.normal(size=(20, 100)), rng.uniform(0, 2, 100).round(1)
     assert select_bandwidth(x, y, weights=w) == pytest.approx(best_by_refitting(x, y, w), rel=1e-3)
 

@@ -41,7 +41,9 @@ np.save(sys.argv[1], result.addressable_data(0))
 def launch(script, devices, *arguments):
     environment = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
     environment |= {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
-    return subprocess.Popen([sys.executable, "-c", SETUP + script, *map(str, arguments)], env=environment)
+    return subprocess.Popen(
+        [sys.executable, "-c", SETUP + script, *map(str, arguments)], env=environment
+    )
 
 
 def succeed(*processes):

@@ -122,7 +122,9 @@ def test_errors_are_calibrated(robust, absolute, rng):
     x, sigma = np.arange(300.0), rng.uniform(0.5, 2, 300)
     y = 0.1 * x + sigma * rng.normal(size=(400, 300))
     weights = np.broadcast_to((1 if absolute else 7) / sigma**2, y.shape)
-    values, std = smooth(x, y, 5, weights=weights, robust=robust, return_std=True, absolute_weights=absolute)
+    values, std = smooth(
+        x, y, 5, weights=weights, robust=robust, return_std=True, absolute_weights=absolute
+    )
     z = (values - 0.1 * x) / std
     assert z.std() == pytest.approx(1, abs=0.04)
     assert (abs(z) < 1.96).mean() == pytest.approx(0.95, abs=0.01)
@@ -130,7 +132,9 @@ def test_errors_are_calibrated(robust, absolute, rng):
 
 def test_slope_errors_at_other_points_are_calibrated(rng):
     x = rng.uniform(0, N, N)
-    slope, std = smooth(x, 2 * x + rng.normal(size=(1000, N)), 6, at=[20, 50, 80], derivative=1, return_std=True)
+    slope, std = smooth(
+        x, 2 * x + rng.normal(size=(1000, N)), 6, at=[20, 50, 80], derivative=1, return_std=True
+    )
     assert ((slope - 2) / std).std() == pytest.approx(1, abs=0.05)
 
 
@@ -157,8 +161,18 @@ def test_reproduces_polynomials_up_to_its_degree(seed, degree, h):
 @given(seeds, st.floats(-1e3, 1e3), st.floats(1e-3, 1e3), st.integers(-200, 200))
 def test_shifting_scaling_and_permuting_change_nothing(seed, shift, scale, exponent):
     rng = np.random.default_rng(seed)
-    x, y, w, order = rng.uniform(0, N, N), rng.normal(size=N), rng.uniform(0.1, 1, N), rng.permutation(N)
-    moved = smooth(((x + shift) * scale)[order], (y * scale + shift)[order], 3 * scale, weights=w[order] * 10.0**exponent)
+    x, y, w, order = (
+        rng.uniform(0, N, N),
+        rng.normal(size=N),
+        rng.uniform(0.1, 1, N),
+        rng.permutation(N),
+    )
+    moved = smooth(
+        ((x + shift) * scale)[order],
+        (y * scale + shift)[order],
+        3 * scale,
+        weights=w[order] * 10.0**exponent,
+    )
     assert_allclose((moved - shift) / scale, smooth(x, y, 3, weights=w)[order], atol=1e-7)
 
 
@@ -172,7 +186,10 @@ def test_batched_equals_one_by_one(seed, kind):
 
 
 def test_many_chunks_from_a_memory_map(tmp_path, rng):
-    x, y = np.arange(1000.0), np.lib.format.open_memmap(tmp_path / "y.npy", "w+", ">f8", (700, 1000))
+    x, y = (
+        np.arange(1000.0),
+        np.lib.format.open_memmap(tmp_path / "y.npy", "w+", ">f8", (700, 1000)),
+    )
     y[:] = rng.normal(size=y.shape)
     assert_allclose(smooth(x, y, 5), y @ smoother_matrix(x, 5).T, atol=1e-12)
     y[650, 3] = np.inf

@@ -21,7 +21,9 @@ def test_sweep_has_derivatives_of_every_order_and_batches(x64, rng):
     lo, hi = jnp.array([0, 3, 5, 9, 2]), jnp.array([4, 3, 11, 11, 9])
 
     def total(a, v, lo=lo):
-        return sweep(lambda inside, a, v: [(inside * jnp.sin(a * v)).sum()], (lo, hi), [a], [v], 4, 2)[0]
+        return sweep(
+            lambda inside, a, v: [(inside * jnp.sin(a * v)).sum()], (lo, hi), [a], [v], 4, 2
+        )[0]
 
     a, v = rng.normal(size=(3, 5)), rng.normal(size=(3, 11))
     expected = [[np.sin(a[i, j] * v[i, lo[j] : hi[j]]).sum() for j in range(5)] for i in range(3)]
@@ -43,7 +45,10 @@ def test_gradients_match_finite_differences_with_everything_traced(x64, gappy, r
     assert value == pytest.approx(float(total(*point)), abs=1e-9)
     for i, gradient in enumerate(gradients):
         step = 1e-6 * rng.normal(size=np.shape(gradient))
-        ahead, behind = (total(*(p + s * step * (i == j) if i == j else p for j, p in enumerate(point))) for s in (1, -1))
+        ahead, behind = (
+            total(*(p + s * step * (i == j) if i == j else p for j, p in enumerate(point)))
+            for s in (1, -1)
+        )
         assert np.vdot(gradient, step) == pytest.approx(float(ahead - behind) / 2, rel=1e-4)
 
 
@@ -62,7 +67,9 @@ def test_numpy_x_keeps_its_precision_beside_traced_float32(gappy):
 
 def test_float32_gradients_are_finite_in_gaps(gappy):
     x, y, w = gappy
-    gradients = jax.grad(lambda *a: jnp.nansum(smooth(x, a[0], a[2], weights=a[1])), (0, 1, 2))(y[0], w[0], 1.0)
+    gradients = jax.grad(lambda *a: jnp.nansum(smooth(x, a[0], a[2], weights=a[1])), (0, 1, 2))(
+        y[0], w[0], 1.0
+    )
     assert all(np.isfinite(gradient).all() for gradient in gradients)
 
 
@@ -78,7 +85,9 @@ def test_compiled_chunks_equal_the_host_and_isolate_a_bad_curve(x64, rng):
     options = {"robust": 1, "return_std": True}
     expected = np.array(smooth(x, y, 1.0, weights=w, **options))
     y[7, 7], expected[:, 7] = np.inf, np.nan
-    assert_allclose(jax.jit(lambda y, w: smooth(x, y, 1.0, weights=w, **options))(y, w), expected, atol=1e-9)
+    assert_allclose(
+        jax.jit(lambda y, w: smooth(x, y, 1.0, weights=w, **options))(y, w), expected, atol=1e-9
+    )
 
 
 def test_lowess_under_jit(x64, gappy):
@@ -91,4 +100,6 @@ def test_selected_bandwidth_has_a_gradient(x64, rng):
     y, step = np.sin(x / 4) + 0.3 * rng.normal(size=40), 1e-3 * rng.normal(size=40)
     value, slope = jax.jvp(lambda y: select_bandwidth(x, y), [y], [step])
     assert value == pytest.approx(select_bandwidth(x, y), rel=1e-3)
-    assert slope == pytest.approx((select_bandwidth(x, y + step) - select_bandwidth(x, y - step)) / 2, rel=0.02)
+    assert slope == pytest.approx(
+        (select_bandwidth(x, y + step) - select_bandwidth(x, y - step)) / 2, rel=0.02
+    )

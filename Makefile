@@ -1,0 +1,33 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint studies bench
+
+demo: $(VENV)/.base
+	$(BIN)/jaxml continuum --demo -o results/demo
+
+test: lint
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+
+lint: $(VENV)/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+studies: $(VENV)/.base
+	$(BIN)/python experiments/run_all.py -o results/experiments
+
+# The OpenBLAS variables would hold NumPy to an old, slow kernel.
+bench: $(VENV)/.bench
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE XLA_PYTHON_CLIENT_PREALLOCATE=false \
+		$(BIN)/python experiments/benchmarks/run.py $(ONLY)
+
+$(VENV)/.base: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q -e .
+	touch $@
+
+$(VENV)/.test $(VENV)/.bench: $(VENV)/.%: $(VENV)/.base
+	$(BIN)/pip install -q -e ".[$*]"
+	touch $@

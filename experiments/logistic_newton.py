@@ -1,0 +1,41 @@
+"""CS229 1: logistic regression by Newton's method, against gradient descent."""
+
+import jax
+import numpy as np
+import optax
+from study import Result, draw_classes, main, two_classes, with_ones
+
+from jaxml import losses, minimize, plots
+
+
+def study() -> Result:
+    X, y, remarks = two_classes()
+    data = with_ones(X), y
+    newton, descent = (
+        minimize(losses.logistic, np.zeros(3), solver, args=data, history=True)
+        for solver in ("newton", optax.sgd(0.5))
+    )
+    anywhere = np.random.default_rng(0).normal(0, 2, (200, 3))
+    hessians = jax.vmap(lambda theta: jax.hessian(losses.logistic)(theta, *data))(anywhere)
+
+    figure, (left, right) = plots.figure(1, 2)
+    draw_classes(left, X, y, {"h(x) = 0.5": newton.params})
+    for name, run in (("Newton", newton), ("gradient descent, α = 0.5", descent)):
+        right.loglog(
+            np.arange(1, run.steps + 1),
+            np.linalg.norm(run.history[:-1] - newton.params, axis=1),
+            label=name,
+        )
+    right.set(xlabel="Iterate", ylabel="Distance from the minimum")
+    right.legend(fontsize="small", loc="lower left")
+    numbers = {
+        "θ": newton.params,
+        "Newton steps": newton.steps,
+        "gradient descent steps": descent.steps,
+        "least Hessian eigenvalue at 200 random θ": np.linalg.eigvalsh(hessians).min(),
+    }
+    return Result(numbers, {"logistic_newton": figure}, remarks)
+
+
+if __name__ == "__main__":
+    main(study)

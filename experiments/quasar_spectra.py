@@ -1,0 +1,66 @@
+"""CS229 5(b) and 5(c): smoothing quasar spectra, and predicting their continua."""
+
+import numpy as np
+from study import SIMULATED, Result, course_files, main
+
+from jaxml import fit_functional, fit_glm, plots, quasar, read_spectra, smooth
+
+ON_BANDWIDTH = """At τ = 1 Å each fit rests on a few pixels, so the curve follows the noise.
+At 5 to 10 Å the noise averages out while the Lyman-α peak survives.
+At 100 Å the peak is flattened too, and by 1000 Å the curve is nearly the straight line."""
+LABELS = {"xlabel": plots.WAVELENGTH, "ylabel": "Relative flux"}
+
+
+def study() -> Result:
+    if files := course_files("quasar_train.csv", "quasar_test.csv"):
+        train, test = map(read_spectra, files)
+    else:
+        spectra, _ = quasar.simulate(250, snr=3, wavelength=np.arange(1150, 1600))
+        train, test = spectra[:200], spectra[200:]
+    x, first = train.wavelength, train.flux[0]
+
+    line = fit_glm(x, first, "gaussian")
+    numbers = {"straight line θ": line.params}
+    curves = {f"τ = {tau} Å": smooth(x, first, tau) for tau in (1, 5, 10, 100, 1000)}
+    numbers |= {
+        f"{name}, at 1150, 1216 and 1599 Å": curve[np.isin(x, (1150, 1216, 1599))]
+        for name, curve in curves.items()
+    }
+    figures = {}
+    for name, shown in (
+        ("line", {"straight line": line.predict(x)}),
+        ("smoothed", {"τ = 5 Å": curves["τ = 5 Å"]}),
+        ("bandwidths", curves),
+    ):
+        figures[f"quasar_{name}"], axes = plots.figure()
+        axes.plot(x, first, ".", color=plots.GREY, markersize=3, label="training spectrum 1")
+        for label, curve in shown.items():
+            axes.plot(x, curve, linewidth=0.5 if label == "τ = 1 Å" else 1.5, label=label)
+        axes.set(**LABELS)
+        axes.legend(ncols=3, fontsize="small")
+
+    left, right = x < 1200, x >= 1300
+    known, new = smooth(x, train.flux, 5), smooth(x, test.flux, 5)
+    model = fit_functional(known[:, right], known[:, left], neighbors=3)
+    for name, flux, predicted in (
+        ("training error", known, model.predict(known[:, right])),
+        ("test error", new, model.predict(new[:, right])),
+        ("test error of the training mean", new, known[:, left].mean(0)),
+    ):
+        numbers[name] = ((predicted - flux[:, left]) ** 2).sum(1).mean()
+    for number in (1, 6):
+        figures[f"quasar_test_{number}"], axes = plots.figure()
+        axes.plot(x, new[number - 1], label=f"test spectrum {number}, smoothed")
+        axes.plot(
+            x[left],
+            model.predict(new[number - 1, right]),
+            linewidth=2,
+            label="predicted from 1300–1599 Å",
+        )
+        axes.set(**LABELS)
+        axes.legend()
+    return Result(numbers, figures, [ON_BANDWIDTH] + [SIMULATED] * (not files))
+
+
+if __name__ == "__main__":
+    main(study)

@@ -1,0 +1,47 @@
+"""Exercise 5: shifting and scaling the sigmoid, and eight points that no threshold separates."""
+
+import numpy as np
+from scipy.special import expit
+from study import Result, main
+
+from jaxml import fit_glm, plots
+
+X = np.array([20, 5, 25, 10, 7.5, 22.5, 17.5, 12.5])
+Y = np.array([1, 0, 1, 0, 1, 0, 1, 0])
+
+
+def study() -> Result:
+    figure, (moved, scaled, fitted) = plots.figure(1, 3, size=(9, 3.4), sharey=True)
+    x = np.linspace(-6, 8, 281)
+    for label, z in (
+        ("σ(x)", x),
+        ("σ(x − 2)", x - 2),
+        ("σ(2x − 4)", 2 * x - 4),
+        ("σ(−2x + 4)", 4 - 2 * x),
+    ):
+        moved.plot(x, expit(z), label=label)
+    for w in (0.5, 1, 2):
+        scaled.plot(x, expit(w * x), label=f"σ({w}x)")
+    fit, span = fit_glm(X, Y, "logistic"), np.linspace(0, 30, 100)
+    for label, marker in ((0, "o"), (1, "x")):
+        fitted.plot(X[label == Y], Y[label == Y], marker, fillstyle="none", label=f"y = {label}")
+    fitted.plot(span, fit.predict(span), label="fit")
+    for axes in figure.axes:
+        axes.set(xlabel="x")
+        axes.legend(
+            fontsize="small", ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1), frameon=False
+        )
+    moved.set(ylabel="P(y = 1 | x)")
+
+    wrong = ((np.r_[0, X][:, None] < X) != Y).sum(1)
+    numbers = {
+        "σ(−2x + 4) at x = 1, 2, 3": expit(4 - 2 * np.arange(1.0, 4)),
+        "σ(1 + b) at b = 0, −2": expit([1.0, -1.0]),
+        "fewest errors of any threshold": np.minimum(wrong, len(X) - wrong).min(),
+        "b, w": fit.params,
+    }
+    return Result(numbers, {"sigmoid": figure})
+
+
+if __name__ == "__main__":
+    main(study)

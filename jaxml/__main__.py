@@ -1,0 +1,3 @@
+from jaxml.cli import main
+
+main()

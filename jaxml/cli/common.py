@@ -1,0 +1,78 @@
+"""Options and plumbing that the commands share."""
+
+import math
+import os
+import warnings
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from jaxml.io.reading import Source
+
+PATH = click.Path(path_type=Path, readable=False)
+
+
+def bandwidth_value(context: click.Context, option: click.Parameter, text: str) -> float | None:
+    """A positive number, or None for "auto"."""
+    if text.lower() == "auto":
+        return None
+    with suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise click.BadParameter(f"{text!r} is neither a positive number nor 'auto'")
+
+
+def reading_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    options = [
+        click.option("--catalog", type=PATH, help="A FITS or CSV table of redshifts."),
+        click.option(
+            "--layout",
+            type=click.Choice(["rows", "columns"], False),
+            help="For text tables that could be either.",
+        ),
+        click.option(
+            "--uncertainty",
+            type=click.Choice(["error", "ivar", "none"], False),
+            help="What a table's unnamed third column holds.",
+        ),
+        click.option("--skip-bad", is_flag=True, help="Skip unreadable files, and list them."),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def read(
+    files: list[Path], layout: str | None, uncertainty: str | None, skip_bad: bool
+) -> tuple[list["Source"], list[str]]:
+    from jaxml.io.reading import read_sources
+
+    sources, skipped = read_sources(progress(files, "reading"), layout, uncertainty, skip_bad)
+    for complaint in skipped:
+        click.echo(f"skipped {complaint}", err=True)
+    return sources, skipped
+
+
+def progress(items: Iterable[Any], doing: str) -> Iterable[Any]:
+    """A bar on a terminal, once the work has taken a moment."""
+    from tqdm import tqdm
+
+    return tqdm(items, doing, disable=None, delay=0.5, leave=False)
+
+
+def use_compilation_cache() -> None:
+    """Keep compiled programs in the user's cache folder, unless they chose another."""
+    import jax
+    import platformdirs
+
+    folder = platformdirs.user_cache_path("jaxml")
+    with suppress(OSError):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if folder.is_dir() and "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")

@@ -1,0 +1,159 @@
+"""`jaxml smooth`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import jaxml
+from jaxml.cli.common import (
+    PATH,
+    bandwidth_value,
+    progress,
+    read,
+    reading_options,
+    use_compilation_cache,
+)
+
+_AUTO_CURVES = 256  # an automatic bandwidth comes from at most this many, evenly spread
+
+
+@click.command()
+@click.argument("paths", metavar="FILE...", nargs=-1, required=True, type=PATH)
+@click.option(
+    "-o", "--output", required=True, type=PATH, help="A .csv or .fits file; .npy for .npy input."
+)
+@click.option(
+    "--bandwidth",
+    default="5",
+    show_default=True,
+    callback=bandwidth_value,
+    help="In wavelength units, or 'auto'.",
+)
+@click.option("--degree", type=click.IntRange(0, 3), default=1, show_default=True)
+@click.option(
+    "--kernel",
+    type=click.Choice(["gaussian", "tricube", "epanechnikov"], False),
+    default="gaussian",
+    show_default=True,
+)
+@click.option(
+    "--robust",
+    type=click.IntRange(0, 100),
+    default=0,
+    help="Passes of reweighting against outliers.",
+)
+@click.option("--errors", is_flag=True, help="Write standard errors for a table of rows too.")
+@click.option("--x", "grid", type=PATH, help="The grid of .npy input, as .npy.")
+@click.option("--weights", type=PATH, help="The weights of .npy input, as .npy.")
+@reading_options
+def smooth(
+    paths: tuple[Path, ...],
+    output: Path,
+    bandwidth: float | None,
+    degree: int,
+    kernel: str,
+    robust: int,
+    errors: bool,
+    grid: Path | None,
+    weights: Path | None,
+    catalog: Path | None,
+    **reading: Any,
+) -> None:
+    """Smooth the spectra in files, folders or patterns, or stream one .npy array."""
+    streaming = any(path.suffix.lower() == ".npy" for path in paths)
+    if streaming and (
+        len(paths) > 1 or grid is None or output.suffix.lower() != ".npy" or errors or catalog
+    ):
+        raise click.UsageError(
+            ".npy input is one file, with --x GRID.npy and -o OUT.npy, and no --errors or --catalog"
+        )
+    if not streaming and (grid or weights or output.suffix.lower() == ".npy"):
+        raise click.UsageError("--x, --weights and .npy output go with .npy input")
+    if output.suffix.lower() == ".gz":
+        raise click.UsageError(
+            f"{output}: the output is not compressed; end its name in .csv or .fits"
+        )
+    use_compilation_cache()
+    options = {"degree": degree, "kernel": kernel}
+    if grid is not None:
+        _smooth_array(paths[0], grid, weights, output, bandwidth, robust, options)
+    else:
+        _smooth_spectra(paths, catalog, reading, output, bandwidth, robust, errors, options)
+
+
+def _auto_bandwidth(x: Any, y: Any, weights: Any, options: dict[str, Any]) -> float:
+    bandwidth = float(jaxml.select_bandwidth(x, y, weights=weights, **options))
+    click.echo(f"bandwidth {bandwidth:.4g}, by leave-one-out cross-validation on {len(y)} curves")
+    return bandwidth
+
+
+def _smooth_spectra(
+    paths: tuple[Path, ...],
+    catalog: Path | None,
+    reading: dict[str, Any],
+    output: Path,
+    bandwidth: float | None,
+    robust: int,
+    errors: bool,
+    options: dict[str, Any],
+) -> None:
+    from jaxml.io import writing
+    from jaxml.io.reading import combine, find_files
+
+    files = find_files(paths, catalog)
+    writing.require_not_input([output], files + ([catalog] if catalog else []))
+    with writing.staged(output) as draft:
+        sources, skipped = read(files, **reading)
+        spectra = combine(sources, skipped, catalog)
+        if bandwidth is None:
+            some = spectra[:: -(-len(spectra) // _AUTO_CURVES)]
+            bandwidth = _auto_bandwidth(some.wavelength, some.flux, some.weights, options)
+        as_fits = writing.is_fits(output)
+        as_rows = all(source.layout == "rows" for source in sources) and not (
+            errors or as_fits or catalog
+        )
+        result = jaxml.smooth(
+            spectra.wavelength,
+            spectra.flux,
+            bandwidth,
+            weights=spectra.weights,
+            robust=robust,
+            return_std=not as_rows,
+            absolute_weights=spectra.weights is not None,
+            **options,
+        )
+        if as_rows:
+            labelled = any(source.labelled for source in sources)
+            writing.write_rows(draft, spectra.wavelength, result, spectra.ids if labelled else None)
+        else:
+            writing.write_smoothed(draft, spectra, *result)
+    click.echo(f"smoothed {len(spectra)} spectra into {output}")
+
+
+def _smooth_array(
+    path: Path,
+    grid: Path,
+    weights: Path | None,
+    output: Path,
+    bandwidth: float | None,
+    robust: int,
+    options: dict[str, Any],
+) -> None:
+    from jaxml.io import npy, writing
+    from jaxml.io.reading import about
+
+    writing.require_not_input([output], [file for file in (path, grid, weights) if file])
+    curves = npy.CurveFiles(grid, path, weights)
+    with writing.staged(output) as draft, npy.writer(draft, curves.shape, curves.dtype) as write:
+        if bandwidth is None:
+            with about(path):
+                bandwidth = _auto_bandwidth(
+                    *curves.read(range(0, curves.count, -(-curves.count // _AUTO_CURVES))), options
+                )
+        for rows in progress(curves.slabs(), "smoothing"):
+            with about(f"{path}, counting from curve {rows.start}" if rows.start else path):
+                x, y, w = curves.read(rows)
+                values = jaxml.smooth(x, y, bandwidth, weights=w, robust=robust, **options)
+            write(values)
+    click.echo(f"smoothed {curves.count} curves into {output}")

@@ -1,0 +1,95 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from numpy.testing import assert_allclose
+
+from jaxml import quasar
+
+RECIPE = ["--method", "knn", "--neighbors", 3, "--bandwidth", 5, "--no-normalize"]
+
+
+def test_course_recipe(jaxml, course):
+    output = jaxml(
+        "continuum",
+        course / "quasar_test.csv",
+        "--train",
+        course / "quasar_train.csv",
+        *RECIPE,
+        "-o",
+        "out",
+    )
+    assert all(number in output for number in ("1.0664", "2.7100", "2.2657"))
+    assert np.loadtxt("out/predictions.csv", delimiter=",").shape == (51, 50)
+
+
+def test_demo_says_that_it_is_simulated_and_spares_other_files(jaxml):
+    Path("out").mkdir()
+    Path("out/mine.txt").write_text("mine")
+    assert "simulated" in jaxml("continuum", "--demo", "-o", "out")
+    summary = json.loads(Path("out/summary.json").read_text())
+    assert summary["test_error"] < 0.5 * summary["mean_baseline_error"]
+    assert Path("out/index.html").read_text().count("<svg") == 50
+    assert Path("out/mine.txt").read_text() == "mine"
+
+
+def test_a_folder_is_cross_fitted(jaxml):
+    spectra, _ = quasar.simulate(9, redshift=(2.3, 2.6))
+    names = ["<b>&$", *spectra.ids[1:]]
+    Path("in").mkdir()
+    for name, flux, weights in zip(names, spectra.flux, spectra.weights, strict=True):
+        pd.DataFrame({"wave": spectra.wavelength, "flux": flux, "ivar": weights}).to_csv(
+            f"in/{name}.csv", index=False
+        )
+    pd.DataFrame({"id": names, "z": spectra.redshift})[:-1].to_csv("z.csv", index=False)
+    jaxml("continuum", "in", "-o", "out", fails="count as rest-frame")
+    assert not Path("out").exists()
+    output = jaxml("continuum", "in", "--catalog", "z.csv", "--method", "ridge", "-o", "out")
+    assert "too few training spectra" in output
+    assert json.loads(Path("out/summary.json").read_text())["left_out"][0]["id"] == names[-1]
+    assert "<b>" not in Path("out/index.html").read_text()
+    pixels = pd.read_csv("out/transmission.csv")
+    assert pixels.id.nunique() == 8
+    assert_allclose(pixels.transmission * pixels.continuum, pixels.flux)
+
+
+def test_real_quasars(jaxml, surveys):
+    jaxml(
+        "continuum",
+        surveys / "boss",
+        "--catalog",
+        surveys / "boss-catalog.fits.gz",
+        "--method",
+        "ridge",
+        "-o",
+        "out",
+    )
+    assert 0.7 < pd.read_csv("out/transmission.csv").transmission.median() < 1
+
+
+def test_complaints(jaxml):
+    spectra, _ = quasar.simulate(12)
+    np.savetxt("predictions.csv", [spectra.wavelength, *spectra.flux], delimiter=",")
+    np.savetxt("shifted.csv", [spectra.wavelength + 1, *spectra.flux], delimiter=",")
+    jaxml("continuum", "predictions.csv", "-o", ".", fails="would replace an input")
+    jaxml(
+        "continuum",
+        "shifted.csv",
+        "--train",
+        "predictions.csv",
+        fails="shifted.csv: its wavelength grid",
+    )
+    jaxml(
+        "continuum",
+        "shifted.csv",
+        "--train",
+        "shifted.csv",
+        "--method",
+        "knn",
+        "--neighbors",
+        13,
+        fails="only 12",
+    )
+    jaxml("continuum", "--demo", "--method", "best", fails="--method")
+    jaxml("continuum", fails="--demo")

@@ -1,0 +1,118 @@
+import errno
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from astropy.table import Table
+from numpy.testing import assert_allclose
+
+import jaxml as library
+from jaxml.io import npy
+from tests.smoothing.reference import smooth_directly
+
+X = np.arange(1150.0, 1250)
+
+
+@pytest.fixture
+def flux(jaxml, rng):
+    flux = np.sin(X / 5) + 0.3 * rng.normal(size=(6, len(X)))
+    np.savetxt("in.csv", [X, *flux], delimiter=",")
+    return flux
+
+
+def test_rows_in_and_rows_out(jaxml, flux):
+    jaxml("smooth", "in.csv", "--bandwidth", 5, "-o", "out.csv")
+    assert_allclose(
+        np.loadtxt("out.csv", delimiter=","), [X, *smooth_directly(X, flux, 5)], atol=1e-12
+    )
+    assert f"bandwidth {library.select_bandwidth(X, flux):.4g}" in jaxml(
+        "smooth", "in.csv", "--bandwidth", "auto", "-o", "out.csv"
+    )
+
+
+def test_errors_and_ids_read_back(jaxml, flux):
+    pd.DataFrame({"Wavelength": X, "Flux": flux[0], "Error": 0.5}).to_csv("=1+1.csv", index=False)
+    expected = library.smooth(
+        X, flux[0], 5, weights=4 + 0 * X, return_std=True, absolute_weights=True
+    )
+    for name in ("out.csv", "out.fits"):
+        jaxml("smooth", "=1+1.csv", "-o", name)
+        again = library.read_spectra(name)
+        assert_allclose([again.flux[0], again.weights[0] ** -0.5], expected)
+    frame, table = pd.read_csv("out.csv"), Table.read("out.fits")
+    assert_allclose(
+        [[frame.flux, frame.error], [table["FLUX"][0], table["ERROR"][0]]], [expected] * 2
+    )
+    assert (frame.id[0], table["ID"][0]) == ("'=1+1", "=1+1")
+
+
+def test_complaints(jaxml, flux):
+    np.savetxt("other.csv", [X + 1, *flux], delimiter=",")
+    Path("bad.csv").write_text("1,2,3,4\n1,2,x,4\n")
+    os.symlink("in.csv", "link.csv")
+    before = Path("in.csv").read_bytes()
+    jaxml("smooth", "nothing.csv", "-o", "out.csv", fails="nothing.csv: no such file")
+    jaxml("smooth", "bad.csv", "-o", "new/out.csv", fails="bad.csv: line 2, column 3")
+    jaxml("smooth", "in.csv", "other.csv", "-o", "out.csv", fails="other.csv: its wavelength grid")
+    jaxml("smooth", "in.csv", "--bandwidth", "nan", "-o", "out.csv", fails="--bandwidth")
+    jaxml("smooth", "in.csv", "-o", "link.csv", fails="would replace an input")
+    jaxml("smooth", "in.csv", "-o", ".", fails="in the way")
+    assert Path("in.csv").read_bytes() == before
+    assert sorted(os.listdir()) == ["bad.csv", "in.csv", "link.csv", "other.csv"]
+    assert "skipped bad.csv" in jaxml("smooth", "in.csv", "bad.csv", "--skip-bad", "-o", "out.csv")
+
+
+@pytest.fixture
+def arrays(flux, monkeypatch, rng):
+    monkeypatch.setattr(npy, "_SLAB", 4 * len(X))
+    weights = rng.random(flux.shape)
+    np.save("x.npy", X)
+    np.save("y.npy", flux.reshape(2, 3, -1))
+    np.save("w.npy", np.asfortranarray(weights.reshape(2, 3, -1)))
+    return weights
+
+
+def test_streams_npy(jaxml, flux, arrays):
+    jaxml("smooth", "y.npy", "--x", "x.npy", "--weights", "w.npy", "-o", "out.npy")
+    assert_allclose(
+        np.load("out.npy"), smooth_directly(X, flux, 5, arrays).reshape(2, 3, -1), atol=1e-12
+    )
+    jaxml("smooth", "y.npy", "-o", "out.npy", fails="--x")
+    Path("cut.npy").write_bytes(Path("y.npy").read_bytes()[:-9])
+    jaxml(
+        "smooth", "cut.npy", "--x", "x.npy", "-o", "out.npy", fails="cut.npy: this is not a whole"
+    )
+
+
+@pytest.mark.parametrize(
+    ("mishap", "message"),
+    [
+        (KeyboardInterrupt(), "interrupted"),
+        (OSError(errno.ENOSPC, "No space left"), "No space left"),
+    ],
+)
+def test_a_mishap_keeps_the_earlier_output(jaxml, arrays, monkeypatch, mishap, message):
+    def slabs(_):
+        yield range(4)
+        raise mishap
+
+    Path("out.npy").write_text("earlier")
+    monkeypatch.setattr(npy.CurveFiles, "slabs", slabs)
+    jaxml("smooth", "y.npy", "--x", "x.npy", "-o", "out.npy", fails=message)
+    assert Path("out.npy").read_text() == "earlier"
+
+
+def test_the_cache_is_used_and_may_be_unusable(flux, tmp_path):
+    for cache in (tmp_path / "cache", tmp_path / "in.csv" / "cache"):
+        environment = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
+        command = [sys.executable, "-m", "jaxml", "smooth", "in.csv", "-o", "out.csv"]
+        for _ in range(2):
+            done = subprocess.run(
+                command, env=environment | {"XDG_CACHE_HOME": str(cache)}, capture_output=True
+            )
+            assert (done.returncode, done.stderr) == (0, b"")
+    assert list((tmp_path / "cache/jaxml").iterdir())

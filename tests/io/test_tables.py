@@ -1,0 +1,133 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from jaxml import Spectra, read_spectra
+
+ROWS = "1150.5,1151.5,1152.5,1153.5\n1.25,-0.5,,2e-1\n0.5,NaN,3.0,1.0\n"
+COLUMNS = "wavelength,flux,error\n1150.5,1.25,0.5\n1151.5,,0.5\n1152.5,-0.75,0.25\n1153.5,2.0,0\n"
+SAVED_AS = {
+    "clean": lambda text: text.encode(),
+    "windows": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+    "utf16 tabs": lambda text: text.replace(",", "\t").encode("utf-16"),
+    "european": lambda text: ("Spektren für Å\n" + text.replace(",", ";").replace(".", ",")).encode(
+        "cp1252"
+    ),
+    "spaces": lambda text: text.replace(",,", ",nan,").replace(",", "   ").encode(),
+    "spaces and decimal commas": lambda text: (
+        text.replace(",,", ",nan,").replace(",", " ").replace(".", ",").encode()
+    ),
+    "title and gaps": lambda text: (
+        ("Quasars of 2017,,\n\n# reduced twice\n" + text.replace("\n", "\n,,\n")).upper().encode()
+    ),
+    "quoted": lambda text: "\n".join(
+        ",".join(f'"{cell}"' for cell in line.split(",")) for line in text.split()
+    ).encode(),
+    "trailing commas": lambda text: text.replace("\n", ",\n").replace(",", ", ").encode(),
+    "thousands": lambda text: text.replace(",", ";").replace("115", "1,15").encode(),
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, **options):
+        (tmp_path / "a.csv").write_bytes(
+            content if isinstance(content, bytes) else content.encode()
+        )
+        return read_spectra(tmp_path / "a.csv", **options)
+
+    return read
+
+
+@pytest.mark.parametrize("style", SAVED_AS)
+def test_every_way_of_saving_reads_the_same(read, style):
+    rows, columns = read(SAVED_AS[style](ROWS)), read(SAVED_AS[style](COLUMNS))
+    assert_array_equal(
+        [rows.wavelength, columns.wavelength], [[1150.5, 1151.5, 1152.5, 1153.5]] * 2
+    )
+    assert_array_equal(rows.flux, [[1.25, -0.5, np.nan, 0.2], [0.5, np.nan, 3, 1]])
+    assert_array_equal(
+        [columns.flux[0], columns.weights[0]], [[1.25, np.nan, -0.75, 2], [4, 4, 16, 0]]
+    )
+
+
+@given(
+    st.integers(0, 2**32 - 1),
+    st.sampled_from([",", ";", "\t", " "]),
+    st.integers(1, 5),
+    st.integers(10, 30),
+)
+def test_numbers_survive_a_round_trip(tmp_path_factory, seed, delimiter, count, n):
+    rng, path = np.random.default_rng(seed), tmp_path_factory.mktemp("table") / "a.txt"
+    table = np.vstack(
+        [1e4 + np.cumsum(rng.random(n)), rng.normal(size=(count, n)) * 10.0 ** rng.integers(-20, 3)]
+    )
+    np.savetxt(path, table, delimiter=delimiter)
+    assert_array_equal(read_spectra(path).flux, table[1:])
+    np.savetxt(path, table[:2].T, delimiter=delimiter)
+    assert_array_equal(read_spectra(path).flux, table[1:2])
+
+
+def test_headers_options_and_labels(read):
+    assert read("# IVAR Wave(Å) Flux\n4 1 7\n9 2 8\n").weights.tolist() == [[4, 9]]
+    assert read("9,1,2\n10,5,4\n11,2,2\n", uncertainty="error").weights.tolist() == [
+        [0.25, 1 / 16, 0.25]
+    ]
+    assert read("1,2\n3,4\n", layout="rows").flux.tolist() == [[3, 4]]
+    assert read("1,2\n3,4\n", layout="columns").flux.tolist() == [[2, 4]]
+    assert read(",1150,1151\nq1,1,2\nq2,3,4\n").ids.tolist() == ["q1", "q2"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "empty"),
+        ("hello\nworld\n", "no row of two or more numbers"),
+        ("1,2,3,4\n", "no spectra follow"),
+        ("1,2,3,4\n1,2,3\n", "line 2 has 3 values where 4"),
+        ("1,2,3,4\n1,2,3,4,5\n", "line 2 has 5 values"),
+        ("1,2,3,4\n\n1,x,3,4\n", "line 3, column 2: 'x' is not a number"),
+        ("oops,2,3,4\n.5,2,3,4\n.1,2,3,4\n", "line 1, column 1: 'oops'"),
+        ("1,2,3,4\n1,inf,3,4\n", "line 2, column 2 is infinite"),
+        ("1,,3,4\n0,2,3,4\n", "wavelength is missing"),
+        ("1,2,3\n4,5,6\n7,8,9\n", "ambiguous.*--layout"),
+        ("9,1,2\n10,5,4\n11,2,2\n", "--uncertainty"),
+        ("wave;flux\n1,150;2\n1,151;3\n", "decimals or thousands"),
+        ("wave;flux\n1150.5;2,5\n", "decimal point"),
+        ("wave,flux,ivar\n1,2,-3\n", "line 2, column 3: the ivar is negative"),
+    ],
+)
+def test_faults_name_the_file_the_place_and_the_cause(read, content, message):
+    with pytest.raises(ValueError, match=rf"a\.csv: .*{message}"):
+        read(content)
+
+
+def test_folders_patterns_grids_and_catalogues(tmp_path):
+    for name, start in (("a", 1), ("b", 2)):
+        (tmp_path / f"{name}.txt").write_text(
+            f"wave flux\n{start} 5\n{start + 1} 6\n{start + 2} 7\n"
+        )
+    (tmp_path / "z.csv").write_text("Redshifts\nFile;Z\nB.txt;2,5\n")
+    spectra = read_spectra(tmp_path, catalog=tmp_path / "z.csv")
+    assert_array_equal(spectra.flux, [[5, 6, 7, np.nan], [np.nan, 5, 6, 7]])
+    assert_array_equal(spectra.redshift, [np.nan, 2.5])
+    (tmp_path / "c.txt").write_text("wave flux\n1.5 1\n2.5 2\n")
+    assert read_spectra(str(tmp_path / "*.txt")).wavelength.shape == (3, 3)
+    with pytest.raises(ValueError, match=r"nothing\.csv: no such file"):
+        read_spectra(tmp_path / "nothing.csv")
+
+
+def test_spectra_index_like_an_array():
+    spectra = Spectra([1, 2], np.arange(6).reshape(3, 2), [1, 0], [2, 3, 4])
+    assert [len(spectra[index]) for index in (-1, slice(2), [0, 2], spectra.redshift > 9)] == [
+        1,
+        2,
+        2,
+        0,
+    ]
+    assert_allclose(spectra[-1].rest_wavelength, [[0.2, 0.4]])
+    assert spectra[[2, 0]].ids.tolist() == ["3", "1"]
+    with pytest.raises(ValueError, match="wavelength has shape"):
+        Spectra([1, 2, 3], [[1, 2]])

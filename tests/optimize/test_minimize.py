@@ -1,0 +1,156 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from numpy.testing import assert_allclose
+
+from jaxml import Status, hand_derived, losses, minimize
+
+LBFGS = optax.lbfgs()
+
+
+@pytest.fixture
+def data(rng):
+    X = rng.normal(size=(100, 3))
+    return X, rng.random(100) < 1 / (1 + np.exp(-X.sum(1)))
+
+
+def rosenbrock(p):
+    return (1 - p["x"]) ** 2 + 100 * (p["y"] - p["x"] ** 2) ** 2
+
+
+def test_iterates_are_plain_newton_steps(data):
+    result = minimize(losses.logistic, np.zeros(3), args=data, history=True)
+    theta = np.zeros(3)
+    for iterate in result.history:
+        assert_allclose(iterate, theta, atol=1e-7)
+        theta = theta - np.linalg.solve(
+            hand_derived.logistic_hessian(theta, *data), hand_derived.logistic_grad(theta, *data)
+        )
+    assert result.converged
+    assert len(result.history) == result.steps + 1
+    assert_allclose(result.params, theta, atol=1e-13)
+
+
+@pytest.mark.parametrize("solver", ["newton", LBFGS], ids=["newton", "lbfgs"])
+def test_pytrees_and_curved_valleys(solver):
+    result = minimize(rosenbrock, {"x": -1.2, "y": 1}, solver)
+    assert result.converged
+    assert_allclose([result.params["x"], result.params["y"]], 1, rtol=1e-5)
+
+
+@pytest.mark.parametrize("solver", [optax.sgd(1.0), optax.adam(0.05)], ids=["sgd", "adam"])
+def test_optax_solvers_reach_newtons_answer(solver, data):
+    result = minimize(losses.logistic, np.zeros(3), solver, args=data)
+    assert result.converged
+    assert_allclose(
+        result.params, minimize(losses.logistic, np.zeros(3), args=data).params, rtol=1e-5
+    )
+
+
+def test_many_parameters():
+    curvature = np.linspace(1, 9, 300)
+    result = minimize(lambda p: jnp.sum(curvature * (p - 2) ** 2), np.zeros(300), LBFGS)
+    assert result.converged
+    assert_allclose(result.params, 2, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("loss", "start", "lowest"),
+    [
+        (lambda p: jnp.sum((p**2 - 1) ** 2), [0.0, 0.0], 0),
+        (lambda p: p[0] ** 2 - p[1] ** 2 + p[1] ** 4, [1.0, 0.0], -0.25),
+        (lambda p: (p[0] + p[1] - 3) ** 2, [0.0, 0.0], 0),
+        (lambda p: jnp.sum(p**4), [1.0, 2.0], 0),
+        (lambda p: jnp.sum(jnp.sqrt(1 + p**2)), [1e3, -5.0], 2),
+        (lambda p: jnp.sum(p - jnp.log(p)), [30.0, 1e-3], 2),
+        (lambda p: jnp.sum(jnp.exp(p) - p), [80.0, 0.0], 2),
+        (lambda p: (p[0] - 1e9) ** 2 + jnp.cosh(p[1] - 1), [1e9, 6.0], 1),
+        (lambda p: jnp.sum(optax.huber_loss(p - 1)), [50.0, -20.0], 0),
+    ],
+    ids=[
+        "maximum",
+        "saddle",
+        "singular",
+        "quartic",
+        "overshoot",
+        "domain",
+        "far",
+        "offset",
+        "huber",
+    ],
+)
+def test_newton_is_safeguarded(loss, start, lowest):
+    result = minimize(loss, start)
+    assert result.converged
+    assert result.value == pytest.approx(lowest, abs=1e-12)
+
+
+def test_stopping_does_not_depend_on_units(data):
+    def scaled(theta, X, y, factor):
+        return factor * losses.logistic(theta, X, y)
+
+    plain = minimize(scaled, np.zeros(3), args=(*data, 1.0))
+    for units, factor in (([1e-8, 1, 1e9], 1e-20), ([1e6] * 3, 1e20)):
+        result = minimize(scaled, np.zeros(3), args=(data[0] * units, data[1], factor))
+        assert (result.steps, result.status) == (plain.steps, Status.CONVERGED)
+        assert_allclose(result.params * units, plain.params, rtol=1e-10)
+
+
+@pytest.mark.parametrize(
+    "solver", ["newton", LBFGS, optax.sgd(0.5)], ids=["newton", "lbfgs", "sgd"]
+)
+def test_divergence_is_never_convergence(solver, data):
+    X, y = data
+    partly = np.c_[X[:, :2], y & (X[:, 2] > 1)]
+    for args in ((X, X[:, 0] > 0), (partly, y), (partly @ [[1, 2, 0], [0, 1, 1], [3, 1, 1]], y)):
+        assert not minimize(
+            losses.logistic, np.zeros(3), solver, args=args, max_steps=2000
+        ).converged
+
+    def unbounded(p, weights):
+        return weights @ jnp.array([p, -(p**2), jnp.exp(-p), 1, jnp.cbrt(p)])
+
+    for weights in ([1, 0, 0, 0, 0], [0, 1, 0, 0, 0], [0, 0, 1, 0, 0], [0, 0, 1, 1, 0]):
+        assert not minimize(unbounded, 1.0, solver, args=(weights,), max_steps=2000).converged
+
+
+def test_a_bad_learning_rate_is_not_convergence(data):
+    args = data[0], data[1] * 1.0
+    assert (
+        minimize(losses.squared, np.ones(3), optax.sgd(1e-14), args=args).status == Status.MAX_STEPS
+    )
+    assert "not finite" in minimize(losses.squared, np.ones(3), optax.sgd(50.0), args=args).message
+
+
+def test_the_minimum_is_differentiable_and_batches(x64):
+    def argmin(a):
+        return minimize(lambda p: jnp.exp(p) - a * p, 0.0).params
+
+    a = jnp.array([0.5, 2.0, 7.0])
+    values, slopes = jax.jit(jax.vmap(jax.value_and_grad(argmin)))(a)
+    assert_allclose([values, slopes], [np.log(a), 1 / a])
+
+
+def test_float32(data):
+    result = minimize(losses.logistic, jnp.zeros(3), args=data)
+    assert result.converged
+    assert result.params.dtype == np.float32
+    assert_allclose(
+        result.params, minimize(losses.logistic, np.zeros(3), args=data).params, rtol=1e-4
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"solver": "bfgs"}, "optax"),
+        ({"max_steps": -1}, "max_steps"),
+        ({"args": np.ones(2)}, "tuple"),
+        ({}, "one number"),
+    ],
+)
+def test_bad_arguments(options, message):
+    with pytest.raises(ValueError, match=message):
+        minimize(jnp.square, np.ones(2), **options)

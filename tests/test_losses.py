@@ -1,0 +1,173 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from jax.flatten_util import ravel_pytree
+from numpy.testing import assert_allclose
+from scipy import stats
+
+from jaxml import check_derivatives, hand_derived, losses
+from jaxml.derivatives import DerivativeError
+
+
+def case(name, rng):
+    """Parameters and further arguments for a loss."""
+    X, theta, labels = rng.normal(size=(30, 3)), rng.normal(size=3), rng.integers(0, 2, 30)
+    labels = rng.choice([labels, 2 * labels - 1])
+    return {
+        "squared": (theta, X, rng.normal(size=30)),
+        "weighted_squared": (theta, X, rng.normal(size=30), rng.random(30)),
+        "absolute": (theta, X, rng.normal(size=30)),
+        "logistic": (theta, X, labels),
+        "cost_sensitive_logistic": (theta, X, labels, rng.uniform(0.1, 9)),
+        "poisson": (theta / 2, X, rng.poisson(2, 30)),
+        "l2_penalty": (theta, rng.random()),
+        "gda": (
+            (
+                rng.uniform(0.1, 0.9),
+                rng.normal(size=(2, 3)),
+                np.cov(X.T) + 0.1 * rng.random((3, 3)),
+            ),
+            X,
+            labels,
+        ),
+    }[name]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "squared",
+        "weighted_squared",
+        "absolute",
+        "logistic",
+        "cost_sensitive_logistic",
+        "poisson",
+        "l2_penalty",
+        "gda",
+    ],
+)
+@settings(max_examples=10)
+@given(seed=st.integers(0, 2**32 - 1))
+def test_autodiff_equals_the_hand_derivation(name, seed):
+    params, *args = case(name, np.random.default_rng(seed))
+    with jax.enable_x64(True):
+        point, unravel = ravel_pytree(params)
+        grad, hessian = (
+            d(lambda p: getattr(losses, name)(unravel(p), *args))(point)
+            for d in (jax.grad, jax.hessian)
+        )
+        by_hand = ravel_pytree(getattr(hand_derived, f"{name}_grad")(params, *args))[0]
+    assert_allclose(grad, by_hand, rtol=1e-10, atol=1e-10)
+    assert_allclose(
+        hessian, getattr(hand_derived, f"{name}_hessian")(params, *args), rtol=1e-10, atol=1e-10
+    )
+
+
+def test_exponential_family_by_hand(x64, rng):
+    theta, X, y = -rng.random(3), rng.random((30, 3)), rng.random(30)
+    args = theta, X, y, lambda eta: -jnp.log(-eta)
+    expected = hand_derived.exponential_family_grad(theta, X, y, lambda eta: -1 / eta)
+    assert_allclose(jax.grad(losses.exponential_family)(*args), expected, rtol=1e-10)
+    expected = hand_derived.exponential_family_hessian(theta, X, y, lambda eta: eta**-2.0)
+    assert_allclose(jax.hessian(losses.exponential_family)(*args), expected, rtol=1e-10)
+
+
+def test_factor_model_by_hand(x64, rng):
+    params, values = (rng.normal(size=7), rng.normal(size=(7, 2))), rng.normal(size=(5, 7))
+    weights = rng.uniform(0.5, 2, (5, 7)) * (rng.random((5, 7)) > 0.2)
+    values[weights == 0] = np.nan
+    densities = [
+        stats.multivariate_normal.logpdf(
+            v[w > 0],
+            params[0][w > 0],
+            params[1][w > 0] @ params[1][w > 0].T + np.diag(1 / w[w > 0]),
+        )
+        for v, w in zip(values, weights, strict=True)
+    ]
+    assert losses.factor_model(params, values, weights) == pytest.approx(-np.mean(densities))
+    found = check_derivatives(
+        losses.factor_model,
+        params,
+        args=(values, weights),
+        grad=hand_derived.factor_model_grad,
+        hessian=hand_derived.factor_model_hessian,
+    )
+    assert max(found.grad_formula, found.hessian_formula) < 1e-10
+
+
+def test_values_are_negative_log_likelihoods(rng):
+    theta, X, y = case("poisson", rng)
+    constant = stats.poisson.logpmf(y, 1).mean() + 1
+    assert losses.poisson(theta, X, y) - constant == pytest.approx(
+        -stats.poisson.logpmf(y, np.exp(X @ theta)).mean()
+    )
+    expected = -stats.bernoulli.logpmf(y > 1, 1 / (1 + np.exp(-X @ theta))).mean()
+    for labels in (y > 1, np.where(y > 1, 1, -1), (y > 1).tolist()):
+        assert losses.logistic(theta, X, labels) == pytest.approx(expected, rel=1e-13)
+
+
+@pytest.mark.parametrize("z", [0.0, 40.0, 1000.0, -1000.0])
+@pytest.mark.parametrize("label", [0, 1])
+def test_logistic_derivatives_at_zero_and_far_away(z, label, x64):
+    args = np.array([z]), np.ones((1, 1)), np.array([label]), 3.0
+    for name, count in (("logistic", 3), ("cost_sensitive_logistic", 4)):
+        loss = getattr(losses, name)
+        assert np.isfinite(loss(*args[:count]))
+        assert_allclose(
+            jax.grad(loss)(*args[:count]),
+            getattr(hand_derived, f"{name}_grad")(*args[:count]),
+            rtol=1e-12,
+        )
+        assert_allclose(
+            jax.hessian(loss)(*args[:count]),
+            getattr(hand_derived, f"{name}_hessian")(*args[:count]),
+            rtol=1e-12,
+        )
+
+
+def test_nothing_broadcasts_by_accident(rng):
+    theta, X, y = case("squared", rng)
+    with pytest.raises(ValueError, match=r"y has shape \(30, 1\)"):
+        losses.squared(theta, X, y[:, None])
+    with pytest.raises(ValueError, match=r"y\[0\] is 2"):
+        losses.logistic(theta, X, np.full(30, 2))
+
+
+@pytest.mark.parametrize(
+    "factor", [-1, 30, 1.0001], ids=["wrong sign", "missing 1/m", "slightly off"]
+)
+@pytest.mark.parametrize("kind", ["grad", "hessian"])
+def test_check_derivatives_catches_a_wrong_formula(factor, kind, rng):
+    theta, *args = case("logistic", rng)
+    right = getattr(hand_derived, f"logistic_{kind}")
+    with pytest.raises(
+        DerivativeError, match=r"params\[\d\]: autodiff gives \S+, your formula gives"
+    ):
+        check_derivatives(
+            losses.logistic, theta, args=args, **{kind: lambda *a: factor * right(*a)}
+        )
+
+
+def test_check_derivatives_catches_faults_in_autodiff():
+    with pytest.raises(DerivativeError, match=r"params\['w'\]\[1\]: autodiff gives nan"):
+        check_derivatives(
+            lambda p: jnp.where(p["w"] > 0, jnp.sqrt(p["w"]), 0).sum(), {"w": [1.0, -1.0]}
+        )
+    with pytest.raises(DerivativeError, match="autodiff gives 3, finite differences give 6"):
+        check_derivatives(lambda p: p * jax.lax.stop_gradient(p), 3.0)
+
+
+def test_check_derivatives_passes_in_any_units(rng):
+    theta, X, y = case("logistic", rng)
+    scale = np.array([1e-6, 1, 1e9])
+    found = check_derivatives(
+        losses.logistic,
+        theta / scale,
+        args=(X * scale, y),
+        grad=hand_derived.logistic_grad,
+        hessian=hand_derived.logistic_hessian,
+    )
+    assert found.grad_formula < 1e-10 * 1e9

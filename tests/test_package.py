@@ -1,0 +1,112 @@
+"""The rules that every function follows."""
+
+import ast
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import jaxml
+
+X = np.arange(40.0)
+CALLS = {
+    "smooth": lambda y: jaxml.smooth(X, y, 2),
+    "lowess": lambda y: jaxml.lowess(X, y),
+    "glm": lambda y: jaxml.fit_glm(y, X, "poisson").predict(y),
+    "gda": lambda y: jaxml.fit_gda(y, X > 15).params,
+    "functional": lambda y: jaxml.fit_functional(y[:, None], y[:, None]).predict(y[:, None]),
+    "features": lambda y: jaxml.polynomial_features(y, 2),
+    "loss": lambda y: jaxml.losses.squared(y[:1], y[:, None], y),
+}
+LAYERS = [
+    {"arrays"},
+    {"status", "threads", "features", "hand_derived", "derivatives"},
+    {"optimize", "losses"},
+    {"io", "models", "smoothing"},
+    {"quasar", "plots"},
+    {"cli"},
+]
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_arrays_come_back_as_they_came(name, rng):
+    y = rng.normal(size=40)
+    y.flags.writeable = False
+    double, single, device = (
+        CALLS[name](data) for data in (y, y.astype(np.float32), jnp.asarray(y))
+    )
+    assert (type(double), double.dtype, double.flags.writeable) == (np.ndarray, np.float64, True)
+    assert (type(single), single.dtype) == (np.ndarray, np.float32)
+    assert isinstance(device, jax.Array)
+    assert device.dtype == np.float32
+    assert_allclose([single, device], [double] * 2, rtol=1e-4, atol=1e-4)
+    assert_allclose(jax.jit(lambda: CALLS[name](y))(), double, rtol=1e-6)  # constants in a trace
+
+
+def test_threads_agree_and_leave_settings_alone(rng):
+    jobs = [(call, rng.normal(size=40)) for call in CALLS.values() for _ in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(lambda job: job[0](job[1]), jobs))
+    for result, (call, y) in zip(together, jobs, strict=True):
+        assert_array_equal(result, call(y))
+    assert jnp.zeros(1).dtype == np.float32
+
+
+def test_nearby_shapes_and_bandwidths_compile_rarely(rng):
+    compiled = []
+
+    def listen(event, *_, **__):
+        compiled.extend([event] * event.endswith("backend_compile_duration"))
+
+    jax.clear_caches()
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        for sizes in (
+            [(count, 450, 5) for count in range(1, 101)],
+            [(20, n, 5) for n in range(400, 900, 5)],
+            [(20, 450, h) for h in np.linspace(1, 20, 100)],
+        ):
+            compiled.clear()
+            for count, n, h in sizes:
+                jaxml.smooth(np.arange(n), rng.normal(size=(count, n)), h)
+            assert len(compiled) <= 6
+        assert compiled
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.mark.parametrize(
+    ("code", "absent"),
+    [
+        ("from jaxml import cli; cli.run(['continuum', '--help'])", "jax numpy"),
+        (
+            "from jaxml import smooth, fit_glm, minimize, quasar, read_spectra",
+            "matplotlib optax fitsio",
+        ),
+    ],
+)
+def test_heavy_libraries_load_on_use(code, absent):
+    done = subprocess.run(
+        [sys.executable, "-c", f"{code}\nimport sys; print(*sys.modules)"],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert not set(absent.split()) & set(done.stdout.splitlines()[-1].split())
+
+
+def test_imports_point_one_way():
+    root = Path(jaxml.__file__).parent
+    level = {name: number for number, layer in enumerate(LAYERS) for name in layer}
+    for path in root.rglob("[!_]*.py"):
+        own = path.relative_to(root).parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("jaxml"):
+                used = node.module.split(".")[1:2] or [alias.name for alias in node.names]
+                assert all(level[name] <= level[own] for name in used), (path, node.module)

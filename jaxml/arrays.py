@@ -31,15 +31,30 @@ def is_traced(*trees: Any) -> bool:
 
 def namespace(*arrays: Array) -> Any:
     """`jax.numpy` if any argument is a JAX array, else `numpy`."""
-    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
+    for array in arrays:
+        if type(array) is not np.ndarray and isinstance(array, jax.Array):
+            return jnp
+    return np
 
 
 def matmul(a: Array, b: Array) -> Array:
-    return a @ b if namespace(a, b) is np else jnp.matmul(a, b, precision="highest")
+    if namespace(a, b) is jnp:
+        return jnp.matmul(a, b, precision="highest")
+    return np.dot(a, b) if a.ndim + b.ndim == 3 else a @ b  # `dot` lets other threads run
+
+
+def gram(rows: Array, weights: Array) -> Array:
+    """Σ w r rᵀ over the rows of a matrix, for weights that are not negative."""
+    if namespace(rows, weights) is jnp:
+        return einsum("ni,nj->ij", rows * weights[:, None], rows)
+    scaled = rows * np.sqrt(weights)[:, None]
+    return np.dot(scaled.T, scaled)  # BLAS sees the symmetry, and does half the work
 
 
 def as_real(name: str, value: Array) -> Array:
     """An array of real numbers, not copied if it is one already. Masked entries become NaN."""
+    if type(value) is np.ndarray and value.dtype.kind in "biuf":
+        return value
     try:
         if isinstance(value, (list, tuple)) and value and not isinstance(value[0], numbers.Number):
             rows = [as_real(name, row) if hasattr(row, "shape") else row for row in value]
@@ -132,7 +147,7 @@ def in_host_memory(array: Array) -> bool:
 
 def require(valid: Array, name: str, values: Array, rule: str) -> None:
     """Raise at the first entry that is not valid. Nothing can be raised about traced values."""
-    if is_traced(valid) or namespace(valid).all(valid):
+    if isinstance(valid, jax.core.Tracer) or valid.all():
         return
     shape = np.shape(valid)
     place = np.unravel_index(int(namespace(valid).argmin(valid)), shape)
@@ -184,6 +199,8 @@ def bucket(size: int, cheap: int) -> int:
 def empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """A host array that JAX can use without copying it."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size < 2**14:  # copying so little is quicker than aligning it
+        return np.empty(shape, dtype)
     memory = np.empty(size + _ALIGNMENT, np.uint8)
     start = -memory.ctypes.data % _ALIGNMENT
     return memory[start : start + size].view(dtype).reshape(shape)

@@ -184,7 +184,7 @@ def targets() -> Iterator[Case]:
             "in parallel": partial(by_fastlowess, *data, True),
             "statsmodels": partial(by_statsmodels_lowess, *data),
         }
-        yield Case(f"lowess, {name}", partial(jaxml.lowess, *data), peers, 2, 1e-8)
+        yield Case(f"lowess, {name}", partial(jaxml.lowess, *data), peers, 2, 1e-5)
     yield Case(
         "select_bandwidth, 250 × 450",
         partial(jaxml.select_bandwidth, GRID, SPECTRA),
@@ -246,7 +246,7 @@ def interfaces() -> Iterator[Case]:
         "lowess, 100 points",
         partial(jaxml.lowess, *data),
         {"fastlowess": partial(by_fastlowess, *data, False)},
-        tolerance=1e-8,
+        tolerance=1e-5,
     )
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import jax
@@ -9,7 +10,7 @@ import numpy as np
 
 from jaxml.arrays import Array, Boundary, as_real, empty, matmul, namespace, padded, bucket, require
 from jaxml.models.families import Family
-from jaxml.threads import in_threads
+from jaxml.threads import THREADS, in_threads, single_threaded_blas
 
 MAX_COLUMNS = 5000
 STREAM_FROM = 2**19  # entries of a host matrix
@@ -39,7 +40,7 @@ def per_example(name: str, values: Any, X: Array) -> Array:
 
 def batch_shape(**shapes: tuple[int, ...]) -> tuple[int, ...]:
     try:
-        return np.broadcast_shapes(*shapes.values())
+        return np.broadcast_shapes(*shapes.values()) if any(shapes.values()) else ()
     except ValueError:
         listed = ", ".join(f"{name} {shape}" for name, shape in shapes.items() if shape)
         raise ValueError(f"the leading batch axes do not match: {listed}") from None
@@ -93,26 +94,26 @@ def block_rows(columns: int) -> int:
     return 8192 if columns < 128 else 2048
 
 
-def sum_over_blocks(
-    work: Callable[[np.ndarray, slice], Any], X: np.ndarray, centre: np.ndarray, intercept: bool
-) -> Any:
-    """Σ work(block, rows) over blocks of [1, X - centre]; the last is padded with zeros."""
+def centred_block(X: np.ndarray, rows: slice, centre: np.ndarray, intercept: bool) -> np.ndarray:
+    """Those rows of [1, X - centre], padded with zeros past the end of X; stored by columns."""
+    block, count = empty((X.shape[1] + intercept, rows.stop - rows.start), float).T, len(X[rows])
+    np.subtract(X[rows], centre, out=block[:count, int(intercept) :], order="F")
+    block[:, : int(intercept)] = 1
+    block[count:] = 0
+    return block
+
+
+def sum_over_blocks(work: Callable[[slice], Any], X: np.ndarray) -> Any:
+    """Σ work(rows) over equal slices that cover the rows of X."""
     size = block_rows(X.shape[1])
 
-    def one_block(start: int) -> Any:
-        rows, block = slice(start, start + size), empty((size, X.shape[1] + intercept), np.float64)
-        count = len(X[rows])
-        np.subtract(X[rows], centre, out=block[:count, int(intercept) :])
-        block[:, : int(intercept)] = 1
-        block[count:] = 0
-        return jax.tree.map(np.asarray, work(block, rows))
+    def add(total: Any, term: Any) -> Any:
+        return jax.tree.map(np.add, total, term)
 
     def some_blocks(starts: range) -> Any:
-        total = one_block(starts[0])
-        for start in starts[1:]:
-            total = jax.tree.map(np.add, total, one_block(start))
-        return total
+        return reduce(add, (work(slice(start, start + size)) for start in starts))
 
     starts = range(0, len(X), size)
-    parts = in_threads(some_blocks, [starts[i::8] for i in range(min(8, len(starts)))])
-    return jax.tree.map(lambda *terms: sum(terms), *parts)
+    shares = [starts[i::THREADS] for i in range(min(THREADS, len(starts)))]
+    with single_threaded_blas():
+        return reduce(add, in_threads(some_blocks, shares))

@@ -43,6 +43,12 @@ class Family:
         """At a dispersion of 1."""
         return slope(self.mean)(eta)
 
+    def supports(self, y: Array) -> Array:
+        low, high = self.support
+        if self.open_support:
+            return (y > low) & (y < high)
+        return (y >= low) & (y <= high) & (abs(y) < math.inf)
+
     def loss(self, eta: Array, y: Array) -> Array:
         return self.stable_loss(eta, y) if self.stable_loss else self.log_partition(eta) - y * eta
 

@@ -14,7 +14,6 @@ from jaxml.arrays import (
     Boundary,
     FitError,
     bucket,
-    einsum,
     in_host_memory,
     is_traced,
     matmul,
@@ -120,21 +119,16 @@ def _fit_on_host(X: np.ndarray, y: np.ndarray, resolution: float) -> list[np.nda
         ]
     )
 
-    def work(block: np.ndarray, rows: slice) -> _Moments:
-        return _moments(block, padded(member[:, rows], (2, len(block))), rough - rough[0])
+    def work(rows: slice) -> _Moments:
+        return _moments(X[rows], member[:, rows], rough)
 
-    moments = sum_over_blocks(work, X, rough[0], intercept=False)
+    moments = sum_over_blocks(work, X)
     return list(map(np.array, _estimates(moments, rough, resolution)))
 
 
-@jax.jit
 def _moments(X: Array, member: Array, rough: Array) -> _Moments:
-    deviations = (X - jnp.where(member[1, :, None] > 0, rough[1], rough[0])) * member.sum(0)[
-        :, None
-    ]
-    return _Moments(
-        member.sum(1), matmul(member, deviations), einsum("ni,nj->ij", deviations, deviations)
-    )
+    deviations = X - matmul(member.T, rough)  # zero for padding, which is in neither class
+    return _Moments(member.sum(1), matmul(member, deviations), matmul(deviations.T, deviations))
 
 
 @jax.jit

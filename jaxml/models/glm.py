@@ -34,7 +34,7 @@ from jaxml.models.data import (
 from jaxml.models.families import FAMILIES, LOGISTIC, Family
 from jaxml.models.glm_batches import AXES, fit_many, fit_on_device, fit_one, flatten_batch
 from jaxml.models.glm_objective import Estimate, Examples, Model, Problem
-from jaxml.models.glm_solvers import Solver, in_support
+from jaxml.models.glm_solvers import Solver
 from jaxml.optimize.loop import check_solver
 from jaxml.status import Outcome, Status
 
@@ -171,7 +171,7 @@ def fit_glm(
     )
     if batch_size is not None and whole_number("batch_size", batch_size, 1) and solver == "newton":
         raise ValueError("batch_size needs an optax solver, such as solver=optax.sgd(0.05)")
-    problem = _as_problem(X, y, weights, offset, l2, cost)
+    problem = _as_problem(family, X, y, weights, offset, l2, cost)
     names = ("intercept",) * bool(intercept) + column_names(X, problem.examples.X.shape[-1])
     if not names:
         raise ValueError("X has no columns and intercept is false, so there is nothing to fit")
@@ -184,33 +184,28 @@ def fit_glm(
     return boundary.result(GLM(*estimate, model, names, hasattr(X, "columns")))
 
 
-def _as_problem(
-    X: Array, y: Array, weights: Array, offset: Array, l2: Array, cost: Array
-) -> Problem:
+def _as_problem(family: Family, X: Array, y: Array, weights: Array, offset: Array, l2: Array, cost: Array) -> Problem:
     X = as_matrix(X)
     y, m = per_example("y", y, X), X.shape[-2]
-    weights = np.ones(m) if weights is None else per_example("weights", weights, X)
-    offset = np.zeros(m) if offset is None else per_example("offset", offset, X)
-    return Problem(Examples(X, y, weights, offset), as_real("l2", l2), as_real("cost", cost))
-
-
-def _checked(model: Model, problem: Problem) -> Problem:
-    (X, y, w, offset), l2, cost = problem
     if X.size < STREAM_FROM or X.ndim > 2 or y.ndim > 1:  # else a failed fit prompts this check
         require_finite("X", X)
-    if model.family is LOGISTIC:
+    if family is LOGISTIC:
         y = positive_class(y)
     else:
-        low, high = model.family.support
-        ends = "()" if model.family.open_support else "[]"
-        rule = f"{model.family.name} outcomes must be finite and in {ends[0]}{low}, {high}{ends[1]}"
-        require(in_support(model, y), "y", y, rule)
-    require((w >= 0) & (w < math.inf), "weights", w, "weights must be finite and not negative")
-    require(w.any(-1), "the sum of weights", 0, "some example must have weight")
-    require_finite("offset", offset)
+        (low, high), ends = family.support, "()" if family.open_support else "[]"
+        rule = f"{family.name} outcomes must be finite and in {ends[0]}{low}, {high}{ends[1]}"
+        require(family.supports(y), "y", y, rule)
+    if weights is not None:
+        w = weights = per_example("weights", weights, X)
+        require((w >= 0) & (w < math.inf), "weights", w, "weights must be finite and not negative")
+        require(w.any(-1), "the sum of weights", 0, "some example must have weight")
+    if offset is not None:
+        require_finite("offset", offset := per_example("offset", offset, X))
+    l2, cost = as_real("l2", l2), as_real("cost", cost)
     require((l2 >= 0) & (l2 < math.inf), "l2", l2, "it must be finite and not negative")
     require((cost > 0) & (cost < math.inf), "cost", cost, "it must be finite and positive")
-    return problem._replace(examples=Examples(X, y, w, offset))
+    defaults = np.ones(m) if weights is None else weights, np.zeros(m) if offset is None else offset
+    return Problem(Examples(X, y, *defaults), l2, cost)
 
 
 def _fit(
@@ -227,9 +222,9 @@ def _fit(
         raise ValueError(f"the batch has shape {batch}, so there is nothing to fit")
     dtype = boundary.dtype(problem.examples.X)
     resolution = float(np.finfo(float_type(problem.examples.X)).eps)
-    on_host = all(map(in_host_memory, jax.tree.leaves(problem)))
-    problem = _checked(model, jax.tree.map(np.asarray, problem) if on_host else problem)
-    problem = flatten_batch(problem, batch, namespace(*jax.tree.leaves(problem)))
+    on_host = all(map(in_host_memory, boundary.jax_arrays))
+    if batch:
+        problem = flatten_batch(jax.tree.map(np.asarray, problem) if on_host else problem, batch)
 
     if not on_host:
         estimate = fit_on_device(
@@ -237,7 +232,7 @@ def _fit(
         )
         on_host = not batch and not boundary.traced and estimate.status > int(Status.MAX_STEPS)
     if on_host:  # also to explain why a fit on the device failed
-        examples = jax.tree.map(np.asarray, problem.examples)
+        examples = Examples(*map(np.asarray, problem.examples))
         problem = Problem(examples, *map(partial(np.asarray, dtype=float), problem[1:]))
         if batch:
             estimate = fit_many(model, solver, problem, resolution, math.prod(batch))

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxml.arrays import Array, FitError, bucket, empty
+from jaxml.arrays import Array, FitError, bucket, empty, namespace
 from jaxml.models.data import STREAM_FROM, require_finite
 from jaxml.models.glm_objective import Estimate, Examples, Model, Problem
 from jaxml.models.glm_solvers import Solver, fit_carefully, fit_quickly
@@ -24,14 +24,14 @@ _CHUNK = 2**17  # entries of X
 _RESTARTS = 3
 
 
-def flatten_batch(problem: Problem, batch: tuple[int, ...], xp: Any) -> Problem:
+def flatten_batch(problem: Problem, batch: tuple[int, ...]) -> Problem:
     """Give the fields that vary over the batch one batch axis; shared fields keep none."""
 
     def flat(array: Array, axes: int) -> Array:
         own = array.shape[array.ndim - axes :]
         if array.ndim == axes:
             return array
-        return xp.broadcast_to(array, batch + own).reshape(math.prod(batch), *own)
+        return namespace(array).broadcast_to(array, batch + own).reshape(math.prod(batch), *own)
 
     return jax.tree.map(flat, problem, AXES)
 

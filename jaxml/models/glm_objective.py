@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import cho_solve
 
-from jaxml.arrays import Array, einsum, matmul
+from jaxml.arrays import Array, divide, gram, matmul, namespace
 from jaxml.models.families import Family, slope
 from jaxml.optimize.newton import Derivatives
 
@@ -53,40 +53,40 @@ class Estimate(NamedTuple):
     status: Array
 
 
-def _terms(family: Family, rows: Examples, theta: Array) -> list[Array]:
-    """ℓ, ℓ′ and ℓ″ for each example; zero where it has no weight."""
-    present = rows.weights > 0
-    eta = matmul(rows.X, theta) + rows.offset
-    loss = partial(family.loss, y=rows.y)
-    return [jnp.where(present, f(eta), 0) for f in (loss, slope(loss), slope(slope(loss)))]
+@partial(jax.jit, static_argnums=(0, 1))
+def terms(family: Family, orders: tuple[int, ...], eta: Array, y: Array, weights: Array, cost: Array) -> list[Array]:
+    """w c times those derivatives of ℓ, for each example; zero where it has no weight."""
+    loss, w = partial(family.loss, y=y), costed_weights(y, weights, cost)
+    derivatives = loss, slope(loss), slope(slope(loss))
+    return [jnp.where(weights > 0, w * derivatives[order](eta), 0) for order in orders]
 
 
-def costed_weights(rows: Examples, cost: Array) -> Array:
-    return rows.weights * jnp.where(rows.y == 1, cost, 1)
+def _terms_at(family: Family, rows: Examples, cost: Array, theta: Array) -> list[Array]:
+    found = terms(family, (0, 1, 2), matmul(rows.X, theta) + rows.offset, rows.y, rows.weights, cost)
+    return list(map(namespace(rows.X, theta).asarray, found))
 
 
-def _gram(Z: Array, weights: Array) -> Array:
-    return einsum("ni,nj->ij", Z * weights[:, None], Z)
+def costed_weights(y: Array, weights: Array, cost: Array) -> Array:
+    return weights * jnp.where(y == 1, cost, 1)
 
 
 def loss_sums(family: Family, rows: Examples, cost: Array, theta: Array) -> Derivatives:
-    loss, first, second = _terms(family, rows, theta)
-    w = costed_weights(rows, cost)
-    return Derivatives(jnp.sum(w * loss), matmul(w * first, rows.X), _gram(rows.X, w * second))
+    loss, first, second = _terms_at(family, rows, cost, theta)
+    return Derivatives(loss.sum(), matmul(first, rows.X), gram(rows.X, second))
 
 
 def residual_sums(model: Model, rows: Examples, cost: Array, theta: Array) -> Residuals:
-    loss, first, second = _terms(model.family, rows, theta)
-    pearson = rows.weights * first**2 / jnp.where(second > 0, second, 1)
-    scores = _gram(rows.X, (costed_weights(rows, cost) * first) ** 2) if model.sandwich else None
-    return Residuals(jnp.sum(rows.weights * loss), pearson.sum(), scores)
+    loss, first, second = _terms_at(model.family, rows, cost, theta)
+    pearson = divide(first**2, second, second > 0).sum()
+    scores = gram(rows.X, first**2) if model.sandwich else None
+    return Residuals((loss / namespace(loss).where(rows.y == 1, cost, 1)).sum(), pearson, scores)
 
 
 def penalised(sums: Derivatives, total_weight: Array, penalty: Array, theta: Array) -> Derivatives:
     """L and its derivatives, where `penalty` is the Hessian of the L2 term in this basis."""
     pull = matmul(penalty, theta)
     value, grad, hessian = jax.tree.map(lambda total: total / total_weight, sums)
-    return Derivatives(value + jnp.sum(theta * pull) / 2, grad + pull, hessian + penalty)
+    return Derivatives(value + (theta * pull).sum() / 2, grad + pull, hessian + penalty)
 
 
 def uncentring(centre: Array, intercept: bool) -> Array:
@@ -102,7 +102,7 @@ def penalty_matrix(model: Model, l2: Array, basis: Array) -> Array:
 
 def null_eta(family: Family, rows: Examples, cost: Array) -> Array:
     """The η that fits the mean of y; infinite if all y are at one end of the support."""
-    w = costed_weights(rows, cost)
+    w = costed_weights(rows.y, rows.weights, cost)
     mean = jnp.sum(w * rows.y) / w.sum()
     ends = [jnp.all((rows.y == end) | (w == 0)) for end in family.support]
     return jnp.where(ends[0] | ends[1], jnp.inf, family.start(mean))

@@ -95,7 +95,7 @@ def fit_carefully(
         eta = matmul(X, restart[int(model.intercept) :]) + restart[0] * model.intercept + offset
     curvature = (
         jnp.where(
-            w > 0, objective.costed_weights(fixed.examples, fixed.cost) * family.variance(eta), 0
+            w > 0, objective.costed_weights(y, w, fixed.cost) * family.variance(eta), 0
         )
         / w.sum()
     )
@@ -190,18 +190,12 @@ def _minibatches(loss: _Objective, solver: Solver, start: Array) -> tuple[Array,
     return theta, jnp.int32(solver.max_steps), status
 
 
-def in_support(model: Model, y: Array) -> Array:
-    low, high = model.family.support
-    inside = (y > low) & (y < high)
-    return inside if model.family.open_support else (y >= low) & (y <= high) & (abs(y) < jnp.inf)
-
-
 def _is_valid(model: Model, problem: Problem) -> Array:
     (X, y, w, offset), l2, cost = problem
     finite = jnp.isfinite(X.sum() + w.sum() + offset.sum() + l2 + cost)
     return (
         finite
-        & in_support(model, y).all()
+        & model.family.supports(y).all()
         & (w >= 0).all()
         & (w.sum() > 0)
         & (l2 >= 0)

@@ -1,14 +1,15 @@
 """One large GLM from host memory, in blocks, with no copy of X."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxml.arrays import Array, bucket, padded
+from jaxml.arrays import Array, bucket, matmul, padded
 from jaxml.models import glm_objective as objective
-from jaxml.models.data import block_rows, sum_over_blocks
+from jaxml.models.data import block_rows, centred_block, sum_over_blocks
 from jaxml.models.glm_objective import Estimate, Examples, Model, Problem, Residuals
 from jaxml.models.glm_solvers import QUICK_FLATNESS, Solver
 from jaxml.optimize import newton
@@ -21,17 +22,8 @@ _SAMPLE_ROWS_PER_COLUMN = 800
 _advance = jax.jit(newton.advance)
 _begin = jax.jit(newton.begin)
 _infer = jax.jit(objective.infer, static_argnums=0)
-_penalised = jax.jit(objective.penalised)
 _uncentring = jax.jit(objective.uncentring, static_argnums=1)
 _null_eta = jax.jit(objective.null_eta, static_argnums=0)
-
-
-@partial(jax.jit, static_argnums=(0, 1))
-def _block_sums(wanted: str, model: Model, rows: Examples, cost: Array, theta: Array) -> Any:
-    if wanted == "residuals":
-        return objective.residual_sums(model, rows, cost, theta)
-    sums = objective.loss_sums(model.family, rows, cost, theta)
-    return sums.grad if wanted == "grad" else sums
 
 
 class _Stream:
@@ -46,12 +38,28 @@ class _Stream:
             np.arange(X.shape[1] + model.intercept) >= model.intercept
         )
 
-    def sums(self, wanted: str, theta: np.ndarray) -> Any:
-        def work(block: np.ndarray, rows: slice) -> Any:
-            examples = Examples(block, *(vector[rows] for vector in self.vectors))
-            return _block_sums(wanted, self.model, examples, self.problem.cost, theta)
+    def sums(self, of_block: Callable[[Examples, Array, Array], Any], theta: np.ndarray) -> Any:
+        def work(rows: slice) -> Any:
+            block = centred_block(self.X, rows, self.centre, self.model.intercept)
+            return of_block(Examples(block, *(v[rows] for v in self.vectors)), self.problem.cost, theta)
 
-        return sum_over_blocks(work, self.X, self.centre, self.model.intercept)
+        return sum_over_blocks(work, self.X)
+
+    def gradient(self, theta: np.ndarray) -> np.ndarray:
+        """From X in place, centring afterwards: quicker, and exact enough for a head start."""
+        first = int(self.model.intercept)
+        slopes, bias = theta[first:], theta[0] * first - self.centre @ theta[first:]
+
+        def work(rows: slice) -> np.ndarray:
+            X, (y, w, offset) = self.X[rows], (vector[rows] for vector in self.vectors)
+            eta = offset + bias
+            eta[: len(X)] += matmul(X, slopes)
+            score = np.asarray(objective.terms(self.model.family, (1,), eta, y, w, self.problem.cost)[0])
+            return np.append(score.sum(), matmul(score[: len(X)], X))
+
+        sums = sum_over_blocks(work, self.X)
+        sums[1:] -= self.centre * sums[0]
+        return sums[1 - first :] / self.total + self.penalty @ theta
 
     def null_start(self) -> np.ndarray:
         start, rows = np.zeros(len(self.penalty)), self.problem.examples
@@ -63,7 +71,8 @@ class _Stream:
     def newton(self, start: np.ndarray, rule: newton.Rule) -> newton.State:
         state = jax.tree.map(np.asarray, _begin(start))
         while state.running:
-            here = _penalised(self.sums("all", state.trial), self.total, self.penalty, state.trial)
+            sums = self.sums(partial(objective.loss_sums, self.model.family), state.trial)
+            here = objective.penalised(sums, self.total, self.penalty, state.trial)
             state = jax.tree.map(np.asarray, _advance(state, here, rule))
         return state
 
@@ -72,9 +81,7 @@ class _Stream:
         scale = np.sqrt(np.diag(hessian))
         best, last = theta, np.linalg.norm(scale * theta) + 1
         while True:
-            step = np.linalg.solve(
-                hessian, self.sums("grad", theta) / self.total + self.penalty @ theta
-            )
+            step = np.linalg.solve(hessian, self.gradient(theta))
             size = np.linalg.norm(scale * step)
             if not size < last / 3:
                 return theta if size < last else best
@@ -103,7 +110,7 @@ def fit_streaming(model: Model, solver: Solver, problem: Problem) -> Estimate:
 
     residuals = Residuals(state.here.value * whole.total, None, None)
     if model.sandwich or model.family.dispersion is None:
-        residuals = whole.sums("residuals", state.params)
+        residuals = whole.sums(partial(objective.residual_sums, model), state.params)
     basis = _uncentring(centre, model.intercept)
     return Estimate(
         *_infer(model, whole.problem, basis, state.params, state.here.hessian, residuals),

@@ -30,7 +30,7 @@ def fit_by_tiles(curves: Curves, design: Design, plan: Plan) -> Fit:
     grids, m = 1 if shared else len(curves.y), curves.queries.shape[-1]
     x = jnp.broadcast_to(curves.x, (grids, curves.x.shape[-1]))
     asked = ~jnp.isnan(curves.queries)
-    block = plan.block * 2 if shared and plan.tile > 112 else plan.block
+    block = plan.block * 2 if shared and plan.tile > 128 else plan.block
     queries, h, unit, real = (
         blocks_of(jnp.broadcast_to(array, (grids, m)), block)
         for array in (filled(curves.queries), curves.bandwidth, basis_unit(curves), asked)

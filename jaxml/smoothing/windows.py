@@ -11,7 +11,7 @@ from jax import lax
 from jaxml.arrays import Array, namespace
 
 # Half-widths that stencils are compiled for. They lie between the windows of round bandwidths.
-STENCIL_RADII = (11, 22, 44)
+STENCIL_RADII = (18, 41, 60, 82)
 MAX_PAIRS = 2e11  # query-point pairs in one curve: several minutes of work
 # How far from even, in steps, a grid may be without showing in a float32 or float64 result.
 _EVENNESS = {4: 1e-6, 8: 2e-11}
@@ -47,7 +47,7 @@ class Plan(NamedTuple):
 def plan_for_width(width: float) -> Plan:
     """Loop shapes for windows that typically hold `width` points."""
     block = 8 if width < 24 else 16 if width < 192 else 64
-    tile = next((tile for tile in (32, 48, 112, 208) if tile >= width + block), 256)
+    tile = next((tile for tile in (32, 48, 80, 128, 208) if tile >= width + block), 256)
     return Plan(block, tile)
 
 
@@ -68,7 +68,8 @@ def plan_for_grid(
     widths = x.searchsorted(sample + half_width, "right") - x.searchsorted(sample - half_width)
     widths = np.sort(widths * ~np.isnan(sample))
     require_affordable(queries * widths.mean())
-    return plan_for_width(widths[len(widths) * 3 // 4])._replace(ordered=ordered)
+    usual = min(widths[-1], 1.3 * widths[len(widths) // 2])  # a cluster takes more steps instead
+    return plan_for_width(usual)._replace(ordered=ordered)
 
 
 def require_affordable(pairs: float) -> None:

@@ -2,9 +2,9 @@
 
 import numpy as np
 from scipy.stats import bernoulli
-from study import Result, main, with_ones
 
 from jaxml import fit_glm, losses, plots
+from study import Result, main, with_ones
 
 
 def study() -> Result:

@@ -10,13 +10,13 @@ from sklearn.decomposition import PCA
 from sklearn.linear_model import LinearRegression, RidgeCV
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from study import Result, main
 
 from jaxml import plots, quasar, read_spectra, smooth
+from study import Result, main
 
 
 def on_real_quasars(folder: Path) -> dict[str, Any]:
-    """Predict rest 1220-1280 Å, where there is little absorption, leaving one quasar out at a time."""
+    """Predict the barely absorbed rest 1220-1280 Å, leaving one quasar out at a time."""
     rows = {path: fits.getdata(path, 2)[0] for path in sorted(folder.glob("spec-*.fits"))}
     spectra = read_spectra(
         [

@@ -3,9 +3,9 @@
 import jax
 import numpy as np
 import optax
-from study import Result, main, with_ones
 
 from jaxml import fit_glm, losses, minimize, plots
+from study import Result, main, with_ones
 
 
 def study() -> Result:

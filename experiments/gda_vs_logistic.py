@@ -3,9 +3,9 @@
 import jax
 import numpy as np
 from scipy.stats import multivariate_normal
-from study import Result, draw_classes, main, two_classes
 
 from jaxml import fit_gda, fit_glm, losses, plots
+from study import Result, draw_classes, main, two_classes
 
 
 def study() -> Result:

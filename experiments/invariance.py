@@ -2,9 +2,9 @@
 
 import numpy as np
 import optax
-from study import Result, main
 
 from jaxml import losses, minimize, plots
+from study import Result, main
 
 
 def study() -> Result:

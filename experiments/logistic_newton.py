@@ -3,9 +3,9 @@
 import jax
 import numpy as np
 import optax
-from study import Result, draw_classes, main, two_classes, with_ones
 
 from jaxml import losses, minimize, plots
+from study import Result, draw_classes, main, two_classes, with_ones
 
 
 def study() -> Result:

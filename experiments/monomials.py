@@ -1,9 +1,9 @@
 """Exercise 2: the seven monomials of degree two that are linear in each of three variables."""
 
 import numpy as np
-from study import Result, main
 
 from jaxml import fit_glm, plots, polynomial_features
+from study import Result, main
 
 
 def study() -> Result:

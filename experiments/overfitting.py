@@ -1,9 +1,9 @@
 """Exercise 1: an 800/200 split shows overfitting, and a penalty cures it."""
 
 import numpy as np
-from study import Result, main
 
 from jaxml import fit_glm, plots, polynomial_features
+from study import Result, main
 
 
 def study() -> Result:

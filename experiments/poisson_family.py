@@ -1,15 +1,17 @@
 """CS229 2: Poisson as an exponential family, and the stochastic rule of every family."""
 
+from collections.abc import Callable
+
 import jax
 import numpy as np
 import optax
 from scipy import stats
-from study import Result, main
 
 from jaxml import fit_glm, losses, plots
 from jaxml.models.families import FAMILIES
+from study import Result, main
 
-RESPONSES = {
+RESPONSES: dict[str, Callable[..., float]] = {
     "gaussian": lambda eta: eta,
     "logistic": lambda eta: 1 / (1 + np.exp(-eta)),
     "poisson": np.exp,

@@ -1,9 +1,9 @@
 """CS229 5(b) and 5(c): smoothing quasar spectra, and predicting their continua."""
 
 import numpy as np
-from study import SIMULATED, Result, course_files, main
 
 from jaxml import fit_functional, fit_glm, plots, quasar, read_spectra, smooth
+from study import SIMULATED, Result, course_files, main
 
 ON_BANDWIDTH = """At τ = 1 Å each fit rests on a few pixels, so the curve follows the noise.
 At 5 to 10 Å the noise averages out while the Lyman-α peak survives.

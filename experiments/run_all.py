@@ -4,14 +4,23 @@ from html import escape
 from importlib import import_module
 from pathlib import Path
 
+from jaxml import plots
 from study import output_folder, perform
 
-from jaxml import plots
-
 STUDIES = (
-    "logistic_newton", "poisson_family", "gda_vs_logistic", "invariance", "weighted_regression", "quasar_spectra",
-    "overfitting", "monomials", "constant_predictor", "cost_sensitive", "sigmoid", "coin",
-)  # fmt: skip
+    "logistic_newton",
+    "poisson_family",
+    "gda_vs_logistic",
+    "invariance",
+    "weighted_regression",
+    "quasar_spectra",
+    "overfitting",
+    "monomials",
+    "constant_predictor",
+    "cost_sensitive",
+    "sigmoid",
+    "coin",
+)
 
 
 def run_all(folder: Path) -> None:

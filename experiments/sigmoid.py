@@ -2,9 +2,9 @@
 
 import numpy as np
 from scipy.special import expit
-from study import Result, main
 
 from jaxml import fit_glm, plots
+from study import Result, main
 
 X = np.array([20, 5, 25, 10, 7.5, 22.5, 17.5, 12.5])
 Y = np.array([1, 0, 1, 0, 1, 0, 1, 0])
@@ -23,8 +23,8 @@ def study() -> Result:
     for w in (0.5, 1, 2):
         scaled.plot(x, expit(w * x), label=f"σ({w}x)")
     fit, span = fit_glm(X, Y, "logistic"), np.linspace(0, 30, 100)
-    for label, marker in ((0, "o"), (1, "x")):
-        fitted.plot(X[label == Y], Y[label == Y], marker, fillstyle="none", label=f"y = {label}")
+    for y, marker in ((0, "o"), (1, "x")):
+        fitted.plot(X[y == Y], Y[y == Y], marker, fillstyle="none", label=f"y = {y}")
     fitted.plot(span, fit.predict(span), label="fit")
     for axes in figure.axes:
         axes.set(xlabel="x")

@@ -2,9 +2,9 @@
 
 import numpy as np
 from jax.scipy.stats import norm
-from study import Result, main, with_ones
 
 from jaxml import fit_glm, losses, minimize, plots
+from study import Result, main, with_ones
 
 
 def study() -> Result:

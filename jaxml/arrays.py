@@ -96,7 +96,7 @@ class Boundary:
         self.traced = is_traced(self.jax_arrays)
         self.allows_float64 = (
             not self.jax_arrays
-            or jax.config.jax_enable_x64
+            or jax.enable_x64.value
             or any(array.dtype == np.float64 for array in self.jax_arrays)
         )
 
@@ -117,14 +117,11 @@ class Boundary:
             return tree
         if not self.jax_arrays:
             return jax.tree.map(_writable, tree)
-        return jax.tree.map(self._on_device, tree)
-
-    def _on_device(self, array: Array) -> jax.Array:
-        if isinstance(array, jax.Array):
-            return array
-        placed = [a for a in self.jax_arrays if not is_traced(a) and a.committed]
+        if all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(tree)):
+            return tree
+        placed = [array for array in self.jax_arrays if not is_traced(array) and array.committed]
         with jax.enable_x64(self.allows_float64):
-            return jax.device_put(array, min(placed[0].devices(), key=id) if placed else None)
+            return jax.device_put(tree, min(placed[0].devices(), key=id) if placed else None)
 
 
 @contextmanager

@@ -128,8 +128,10 @@ def _thumbnail(
     return (
         f'<figure><figcaption>{escape(one.ids[0])}</figcaption><svg viewBox="0 0 800 400">'
         f'<polygon points="{points(grid, lower)} {points(grid[::-1], upper[::-1])}"/>'
-        f'<polyline points="{points(rest, flux)}"/><polyline class="fit" points="{points(grid, continuum)}"/>'
-        f'<path d="M90 10V310H790"/><text x="0" y="30">{top:.2g}</text><text x="50" y="318">0</text>'
+        f'<polyline points="{points(rest, flux)}"/><polyline class="fit"'
+        f' points="{points(grid, continuum)}"/>'
+        f'<path d="M90 10V310H790"/><text x="0" y="30">{top:.2g}</text><text x="50"'
+        ' y="318">0</text>'
         f'<text x="90" y="390">{low:g}</text><text x="710" y="390">{high:g}</text></svg></figure>'
     )
 
@@ -143,5 +145,13 @@ def page(title: str, sections: Iterable[str]) -> str:
         f"polygon{{fill:{RED};opacity:.2}}polyline,path{{fill:none;stroke:#888;stroke-width:2}}"
         f".fit{{stroke:{RED};stroke-width:6}}"
     )
-    head = f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{escape(title)}</title><style>{style}</style>'
-    return "\n".join([head, f"<h1>{escape(title)}</h1>", *sections, "</html>\n"])
+    head = f'<meta charset="utf-8"><title>{escape(title)}</title><style>{style}</style>'
+    return "\n".join(
+        [
+            '<!doctype html><html lang="en">',
+            head,
+            f"<h1>{escape(title)}</h1>",
+            *sections,
+            "</html>\n",
+        ]
+    )

@@ -58,27 +58,25 @@ def test_threads_agree_and_leave_settings_alone(rng):
     assert jnp.zeros(1).dtype == np.float32
 
 
-def test_nearby_shapes_and_bandwidths_compile_rarely(rng):
-    compiled = []
+COUNT_COMPILATIONS = """
+import jax, jaxml, numpy as np
+events = []
+jax.monitoring.register_event_duration_secs_listener(lambda event, *_, **__: events.append(event))
+for sizes in (
+    [(count, 450, 5) for count in range(1, 101)],
+    [(20, n, 5) for n in range(400, 900, 5)],
+    [(20, 450, h) for h in np.linspace(1, 20, 100)],
+):
+    events.clear()
+    for count, n, h in sizes:
+        jaxml.smooth(np.arange(n), np.ones((count, n)), h)
+    print(sum(event.endswith("backend_compile_duration") for event in events))
+"""
 
-    def listen(event, *_, **__):
-        compiled.extend([event] * event.endswith("backend_compile_duration"))
 
-    jax.clear_caches()
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    try:
-        for sizes in (
-            [(count, 450, 5) for count in range(1, 101)],
-            [(20, n, 5) for n in range(400, 900, 5)],
-            [(20, 450, h) for h in np.linspace(1, 20, 100)],
-        ):
-            compiled.clear()
-            for count, n, h in sizes:
-                jaxml.smooth(np.arange(n), rng.normal(size=(count, n)), h)
-            assert len(compiled) <= 6
-        assert compiled
-    finally:
-        jax.monitoring.unregister_event_duration_listener(listen)
+def test_nearby_shapes_and_bandwidths_compile_rarely():
+    counts = subprocess.check_output([sys.executable, "-c", COUNT_COMPILATIONS]).split()
+    assert 1 <= max(map(int, counts)) <= 6
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from importlib import import_module
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+
 from run_all import STUDIES, run_all
 
 pytestmark = pytest.mark.usefixtures("x64")

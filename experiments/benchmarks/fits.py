@@ -8,7 +8,6 @@ import jax
 import numpy as np
 import pandas as pd
 import statsmodels.api as sm
-from harness import Case
 from numpy import ndarray
 from scipy import optimize
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
@@ -17,6 +16,7 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.preprocessing import PolynomialFeatures
 
 import jaxml
+from harness import Case
 from jaxml import hand_derived, losses
 
 rng = np.random.default_rng(0)

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from harness import Case, duration
 
 import jaxml
+from harness import Case, duration
 
 FIRST_CALL = """
 import time, numpy as np
@@ -33,12 +33,18 @@ assert jaxml.fit_glm(X[:{rows}], y[:{rows}], "logistic").converged
 """
 NUMPY_SCRIPT = """
 import numpy as np
-table = np.loadtxt("in.csv", delimiter=","); d = table[0] - table[0][:, None]; k = np.exp(-d * d / 50)
+table = np.loadtxt("in.csv", delimiter=",")
+d = table[0] - table[0][:, None]; k = np.exp(-d * d / 50)
 s0, s1, s2 = ((k * d**p).sum(1, keepdims=True) for p in range(3))
-np.savetxt("peer.csv", [table[0], *table[1:] @ (k * (s2 - d * s1) / (s0 * s2 - s1**2)).T], delimiter=",")
+smoothed = table[1:] @ (k * (s2 - d * s1) / (s0 * s2 - s1**2)).T
+np.savetxt("peer.csv", [table[0], *smoothed], delimiter=",")
 """
 # A small parent, so that the child's peak memory is its own.
-MEASURE = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True); print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
+MEASURE = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def reading() -> Iterator[Case]:
@@ -106,10 +112,10 @@ def report() -> None:
             measure(f"`jaxml {name}, first run", "-m", "jaxml", *arguments.split(), repeats=1)
             measure(f"`jaxml {name}, later runs", "-m", "jaxml", *arguments.split())
         measure("a NumPy script for the same smoothing", "-c", NUMPY_SCRIPT)
-        np.testing.assert_allclose(
-            *(np.loadtxt(folder / name, delimiter=",") for name in ("out.csv", "peer.csv")),
-            atol=1e-9,
+        ours, theirs = (
+            np.loadtxt(folder / name, delimiter=",") for name in ("out.csv", "peer.csv")
         )
+        np.testing.assert_allclose(ours, theirs, atol=1e-9)
         for rows in (20_000, 1_000_000):
             measure(
                 f"hold a 400 MB X, and fit {rows:,} of its rows",
@@ -125,9 +131,9 @@ def report() -> None:
             timed_inside=True,
         )
 
-        x, rows = np.arange(4600.0), np.random.default_rng(0).normal(size=(1090, 4600))
+        x, slab = np.arange(4600.0), np.random.default_rng(0).normal(size=(1090, 4600))
         np.save(folder / "x.npy", x)
-        np.lib.format.open_memmap(folder / "y.npy", "w+", float, (100, *rows.shape))[:] = rows
+        np.lib.format.open_memmap(folder / "y.npy", "w+", float, (100, *slab.shape))[:] = slab
         measure(
             "`jaxml smooth` of a 4 GB .npy file",
             "-m",
@@ -141,5 +147,5 @@ def report() -> None:
             repeats=1,
         )
         np.testing.assert_allclose(
-            np.load(folder / "out.npy", "r")[-1], jaxml.smooth(x, rows, 5), atol=1e-12
+            np.load(folder / "out.npy", "r")[-1], jaxml.smooth(x, slab, 5), atol=1e-12
         )

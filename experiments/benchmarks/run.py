@@ -3,8 +3,9 @@
 import os
 import sys
 
-import fits
 import jax
+
+import fits
 import processes
 import smoothers
 from harness import HEADER, limits, report

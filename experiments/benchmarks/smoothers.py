@@ -6,12 +6,12 @@ from typing import Any
 
 import jax
 import numpy as np
-from harness import Case
 from numpy import ndarray
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage, optimize, signal
 
 import jaxml
+from harness import Call, Case
 
 rng = np.random.default_rng(0)
 GRID = np.arange(1150.0, 1600)
@@ -87,7 +87,7 @@ def by_bounded_search() -> float:
     )
 
 
-def by_fastlowess(x: ndarray, y: ndarray, fraction: float, parallel: bool) -> ndarray:
+def by_fastlowess(x: ndarray, y: ndarray, fraction: float, *, parallel: bool) -> ndarray:
     from fastlowess import Lowess
 
     model = Lowess(
@@ -128,7 +128,7 @@ def interior(values: ndarray) -> ndarray:
 
 def targets() -> Iterator[Case]:
     matrix = {"NumPy matrix": partial(by_matrix, GRID, SPECTRA, 5)}
-    peers = {**matrix, "scikit-fda": by_scikit_fda, "KernelReg": by_kernel_reg}
+    peers: dict[str, Call] = {**matrix, "scikit-fda": by_scikit_fda, "KernelReg": by_kernel_reg}
     yield Case(
         "smooth, 250 × 450",
         partial(jaxml.smooth, GRID, SPECTRA, 5),
@@ -180,8 +180,8 @@ def targets() -> Iterator[Case]:
         ("10,000 points", (long, rng.normal(np.sin(long)), 0.1)),
     ):
         peers = {
-            "fastlowess": partial(by_fastlowess, *data, False),
-            "in parallel": partial(by_fastlowess, *data, True),
+            "fastlowess": partial(by_fastlowess, *data, parallel=False),
+            "in parallel": partial(by_fastlowess, *data, parallel=True),
             "statsmodels": partial(by_statsmodels_lowess, *data),
         }
         yield Case(f"lowess, {name}", partial(jaxml.lowess, *data), peers, 2, 1e-5)
@@ -238,14 +238,14 @@ def interfaces() -> Iterator[Case]:
     yield Case(
         "lowess, 250 × 450, `jit`",
         jitted,
-        {"fastlowess": partial(by_fastlowess, GRID, SPECTRA, 0.06, False)},
+        {"fastlowess": partial(by_fastlowess, GRID, SPECTRA, 0.06, parallel=False)},
         tolerance=1e-3,
     )
     data = GRID[:100], SPECTRA[0, :100], 2 / 3
     yield Case(
         "lowess, 100 points",
         partial(jaxml.lowess, *data),
-        {"fastlowess": partial(by_fastlowess, *data, False)},
+        {"fastlowess": partial(by_fastlowess, *data, parallel=False)},
         tolerance=1e-5,
     )
 

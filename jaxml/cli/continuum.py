@@ -90,6 +90,7 @@ def continuum(
 
     with writing.staged(output) as draft, warnings.catch_warnings(record=True) as caught:
         warnings.filterwarnings("always", "too few training spectra")
+        training: jaxml.Spectra | None
         if demo:
             simulated, _ = jaxml.quasar.simulate(250)
             spectra, training = simulated[200:], simulated[:200]

@@ -55,10 +55,12 @@ def describe(summary: dict[str, Any]) -> list[str]:
     if not summary["cross_fitted"]:
         lines.append(f"training error: {summary['training_error']:.4f}")
     lines.append(
-        f"test error:     {summary['test_error']:.4f}  (predicting the mean: {summary['mean_baseline_error']:.4f})"
+        f"test error:     {summary['test_error']:.4f}  (predicting the mean:"
+        f" {summary['mean_baseline_error']:.4f})"
     )
     lines.append(
-        f"the {100 * summary['level']:g}% band holds {summary['band_coverage']:.0%} of the smoothed test spectra"
+        f"the {100 * summary['level']:g}% band holds {summary['band_coverage']:.0%} of the smoothed"
+        " test spectra"
     )
     for key, role in (("left_out", "targets"), ("left_out_of_training", "training spectra")):
         if summary[key]:
@@ -106,7 +108,8 @@ def write(folder: Path, spectra: Spectra, prediction: Prediction, summary: dict[
         f"<pre>{escape(chr(10).join(describe(summary)))}</pre>",
         f'<img src="{errors.name}" alt="Held-out error of each method">',
         f'<img src="{examples.name}" alt="Example spectra and their continua">',
-        "<h2>Each spectrum</h2><p>Flux (grey) under its continuum (red) and band, against rest wavelength in Å.</p>",
+        "<h2>Each spectrum</h2><p>Flux (grey) under its continuum (red) and band, against rest"
+        " wavelength in Å.</p>",
         *plots.thumbnails(spectra, prediction, predicted),
         "<h2>Left out</h2>" * bool(omitted),
         *(f"<div>{escape(line)}</div>" for line in omitted),

@@ -1,5 +1,6 @@
 """`jaxml smooth`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -82,9 +83,12 @@ def smooth(
         _smooth_spectra(paths, catalog, reading, output, bandwidth, robust, errors, options)
 
 
-def _auto_bandwidth(x: Any, y: Any, weights: Any, options: dict[str, Any]) -> float:
+def _auto_bandwidth(curves: Sequence[Any], options: dict[str, Any]) -> float:
+    x, y, weights = curves
     bandwidth = float(jaxml.select_bandwidth(x, y, weights=weights, **options))
-    click.echo(f"bandwidth {bandwidth:.4g}, by leave-one-out cross-validation on {len(y)} curves")
+    click.echo(
+        f"bandwidth {bandwidth:.4g}, by leave-one-out cross-validation on {y[..., 0].size} curves"
+    )
     return bandwidth
 
 
@@ -108,7 +112,7 @@ def _smooth_spectra(
         spectra = combine(sources, skipped, catalog)
         if bandwidth is None:
             some = spectra[:: -(-len(spectra) // _AUTO_CURVES)]
-            bandwidth = _auto_bandwidth(some.wavelength, some.flux, some.weights, options)
+            bandwidth = _auto_bandwidth((some.wavelength, some.flux, some.weights), options)
         as_fits = writing.is_fits(output)
         as_rows = all(source.layout == "rows" for source in sources) and not (
             errors or as_fits or catalog
@@ -149,7 +153,7 @@ def _smooth_array(
         if bandwidth is None:
             with about(path):
                 bandwidth = _auto_bandwidth(
-                    *curves.read(range(0, curves.count, -(-curves.count // _AUTO_CURVES))), options
+                    curves.read(range(0, curves.count, -(-curves.count // _AUTO_CURVES))), options
                 )
         for rows in progress(curves.slabs(), "smoothing"):
             with about(f"{path}, counting from curve {rows.start}" if rows.start else path):

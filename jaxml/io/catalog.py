@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxml.io.fits import column_names, is_fits, open_fits, sdss_id
 from jaxml.io.tables import ROLES
-from jaxml.io.text import Table, simple_name
+from jaxml.io.text import Table, is_number, simple_name
 
 _SDSS_KEYS = ("plate", "mjd", "fiberid")
 _NEEDS = "a catalogue needs a Z column, and TARGETID, or PLATE, MJD and FIBERID, or ID"
@@ -47,12 +47,12 @@ def _role(name: str) -> str:
 
 
 def _whole(value: Any) -> int:
-    match = re.fullmatch(r"\s*(-?\d+)\s*|\s*(\d{1,9})[.,]0*\s*", str(value))
+    match = re.fullmatch(r"\s*(-?\d+|\d{1,3}(?:[,.\s]\d{3})+)\s*|\s*(\d{1,9})[.,]0*\s*", str(value))
     if not match:
         raise ValueError(
             f"the identifier {value!r} is not a whole number; a spreadsheet may have rounded it"
         )
-    return int(match[1] or match[2])
+    return int(re.sub(r"[,.\s]", "", match[1] or match[2]))
 
 
 def _fits_columns(path: Path) -> dict[str, Any]:
@@ -68,9 +68,11 @@ def _fits_columns(path: Path) -> dict[str, Any]:
 def _text_columns(path: Path) -> dict[str, Any]:
     table = Table(path)
     for number, line in sorted(table.lines[:50] + table.comments):
-        roles = [_role(cell) for cell in table.split(number, line.rstrip(",; \t")).cells]
+        header = table.split(number, line.rstrip(",; \t"))
+        roles = [_role(cell) for cell in header.cells]
         if "redshift" in roles and len(set(roles) - {""}) > 1:
             first = sum(other <= number for other, _ in table.lines)
+            first += not any(map(is_number, next(table.rows(first), header).cells))  # units
             rows = [row.cells for row in table.body(first, len(roles))]
             columns: dict[str, Any] = {
                 role: [row[roles.index(role)] for row in rows] for role in roles

@@ -38,7 +38,8 @@ class CurveFiles:
         for path in filter(None, (x, weights)):
             if (shape := _mapped(path).shape) not in (self.shape, self.shape[-1:]):
                 raise ValueError(
-                    f"{path}: the array has shape {shape}; to match {y} it must be {self.shape[-1:]} or {self.shape}"
+                    f"{path}: the array has shape {shape}; to match {y} it must be"
+                    f" {self.shape[-1:]} or {self.shape}"
                 )
 
     def slabs(self) -> list[range]:

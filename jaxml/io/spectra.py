@@ -69,8 +69,8 @@ class Spectra:
     def __getitem__(self, rows: Any) -> "Spectra":
         rows = rows if isinstance(rows, slice) else np.atleast_1d(np.arange(len(self))[rows])
         wavelength = self.wavelength if self.wavelength.ndim == 1 else self.wavelength[rows]
-        per_row = (self.flux, self.weights, self.redshift, self.ids)
-        return Spectra(wavelength, *(None if field is None else field[rows] for field in per_row))
+        weights, redshift = (None if a is None else a[rows] for a in (self.weights, self.redshift))
+        return Spectra(wavelength, self.flux[rows], weights, redshift, self.ids[rows])
 
     @property
     def rest_wavelength(self) -> np.ndarray:
@@ -96,7 +96,8 @@ def _shaped(name: str, value: Array, *shapes: tuple[int, ...]) -> np.ndarray:
     array = _floats(name, value)
     if array.shape not in shapes:
         raise ValueError(
-            f"{name} has shape {array.shape}; to match flux it must be {' or '.join(map(str, shapes))}"
+            f"{name} has shape {array.shape}; to match flux it must be"
+            f" {' or '.join(map(str, shapes))}"
         )
     return array
 

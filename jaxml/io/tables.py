@@ -13,7 +13,7 @@ _NAMES = {
     "wavelength": "wavelength wavelengths wave lambda lam wl wav λ x angstrom wavelengthangstrom",
     "loglam": "loglam logwave loglambda",
     "flux": "flux fluxes f flam flambda fluxdensity y",
-    "error": "error errors err sigma sig std stddev uncertainty unc noise fluxerr fluxerror eflux ferr",
+    "error": "error errors err sigma sig std uncertainty unc noise fluxerr fluxerror eflux",
     "ivar": "ivar invvar inversevariance invvariance fluxivar weight weights",
     "variance": "variance var fluxvar",
     "redshift": "z redshift",
@@ -78,7 +78,8 @@ def _find_body(table: Table) -> tuple[int, int]:
         if numbers and index and "flux" in _roles(table, index, width):
             return index, width
     raise ValueError(
-        f"line {last.line}: no row of two or more numbers was found; {last.cells[0][:40]!r} starts the last"
+        f"line {last.line}: no row of two or more numbers was found; {last.cells[0][:40]!r} starts"
+        " the last"
     )
 
 
@@ -144,7 +145,8 @@ def _from_columns(
         column = roles.index("", roles.index("flux"))
         if uncertainty is None:
             raise ValueError(
-                f"column {column + 1} could be errors or inverse variances; name it in a header, or pass"
+                f"column {column + 1} could be errors or inverse variances; name it in a header, or"
+                " pass"
                 " --uncertainty error, ivar or none (uncertainty= in Python)"
             )
         roles[column] = "" if uncertainty == "none" else uncertainty
@@ -154,7 +156,9 @@ def _from_columns(
     )
     wavelength = found["wavelength"] if "wavelength" in found else 10 ** found["loglam"]
     for role in {"ivar", "variance", "error"} & set(found):
-        if (negative := found[role] < 0).any():
+        if np.isnan(found[role]).all():  # an empty column says nothing about the noise
+            del found[role]
+        elif (negative := found[role] < 0).any():
             place = (
                 f"line {table.lines[first + negative.argmax()][0]}, column {roles.index(role) + 1}"
             )

@@ -10,6 +10,7 @@ import numpy as np
 from charset_normalizer import from_bytes
 
 MAX_BYTES = 2**30
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _MISSING = {"", "-", "--", "na", "n/a", "#n/a", "null", "none"}
 _NUMBER = re.compile(
     r"[-+−]?([.,]?\d[\d.,' \u00a0\u202f]*([eEdD][-+−]?\d+)?|nan|inf)", re.IGNORECASE
@@ -40,7 +41,7 @@ class Table:
     def __init__(self, path: Path) -> None:
         if path.stat().st_size > MAX_BYTES:
             raise ValueError("a text table may be at most 1 GiB; save the array as .npy or FITS")
-        decoded = from_bytes(path.read_bytes()).best()
+        decoded = from_bytes(path.read_bytes(), threshold=1, cp_isolation=_ENCODINGS).best()
         if decoded is None:
             raise ValueError("this is not a text table; save it as CSV")
         lines = enumerate(re.split(r"\r\n|\r|\n", str(decoded)), 1)
@@ -86,7 +87,8 @@ class Table:
         if np.isinf(values).any():
             i, j = np.argwhere(np.isinf(values))[0]
             raise ValueError(
-                f"line {self.lines[first + i][0]}, column {columns[j] + 1} is infinite; leave missing values blank"
+                f"line {self.lines[first + i][0]}, column {columns[j] + 1} is infinite; leave"
+                " missing values blank"
             )
         return values
 
@@ -112,7 +114,8 @@ class Table:
 
 
 def _is_comment(line: str) -> bool:
-    return line.lstrip().startswith("#") and not line.lstrip().upper().startswith("#N/A")
+    """A spreadsheet's #N/A or #DIV/0! is a cell, not a comment."""
+    return bool(re.match(r"\s*#(?!N/A|[A-Z/0]+[!?])", line))
 
 
 def _delimiter(sample: list[str]) -> str:

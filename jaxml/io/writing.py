@@ -45,7 +45,8 @@ def staged(target: Path) -> Iterator[Path]:
             for new, old in moves:
                 if old.exists() and old.is_dir() != new.is_dir():
                     raise ValueError(
-                        f"{old}: a {'folder' if old.is_dir() else 'file'} of this name is in the way"
+                        f"{old}: a {'folder' if old.is_dir() else 'file'} of this name is in the"
+                        " way"
                     )
             final.parent.mkdir(parents=True, exist_ok=True)
             for new, old in moves:
@@ -71,7 +72,7 @@ def write_rows(
 
 
 def write_smoothed(path: Path, spectra: Spectra, flux: np.ndarray, error: np.ndarray) -> None:
-    """As FITS with a row per spectrum, or as CSV with a line per pixel, by the name of the file."""
+    """As FITS with a row per spectrum, or as CSV with a line per pixel, by the file's name."""
     columns = {
         "wavelength": np.broadcast_to(spectra.wavelength, flux.shape),
         "flux": flux,

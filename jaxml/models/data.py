@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxml.arrays import Array, Boundary, as_real, empty, matmul, namespace, padded, bucket, require
+from jaxml.arrays import Array, Boundary, as_real, bucket, empty, matmul, namespace, padded, require
 from jaxml.models.families import Family
 from jaxml.threads import THREADS, in_threads, single_threaded_blas
 
@@ -30,7 +30,8 @@ def per_example(name: str, values: Any, X: Array) -> Array:
     array = as_real(name, values)
     if array.ndim == 0 or array.shape[-1] != X.shape[-2]:
         raise ValueError(
-            f"{name} has shape {array.shape} but X has shape {X.shape}: the last axis of {name} must"
+            f"{name} has shape {array.shape} but X has shape {X.shape}: the last axis of {name}"
+            " must"
             f" have an entry for each of the {X.shape[-2]} rows of X"
         )
     if array.shape[-1] == 0:

@@ -1,5 +1,6 @@
 """`fit_functional`: regression from curves to curves."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -23,7 +24,7 @@ from jaxml.arrays import (
 )
 from jaxml.models.data import require_finite
 
-_BLOCK = 2**22  # distances held at once
+_BLOCK = 2**24  # distances held at once
 _CANDIDATES = (1, 2, 3, 5, 8, 12, 20, 30, 50)  # numbers of neighbours to cross-validate
 _HELD_OUT = 1000  # curves that cross-validation predicts, at most
 
@@ -39,7 +40,8 @@ class _CurveModel:
         inputs = as_real("inputs", inputs)
         if inputs.shape[-1:] != self.centre.shape:
             raise ValueError(
-                f"inputs has shape {inputs.shape}, but the training inputs had {len(self.centre)} points each"
+                f"inputs has shape {inputs.shape}, but the training inputs had {len(self.centre)}"
+                " points each"
             )
         require_finite("inputs", inputs)
         boundary = Boundary(self, inputs)
@@ -58,6 +60,19 @@ def _for_speed(tree: Any) -> Any:
     return jax.tree.map(np.asarray if on_host else jax.numpy.asarray, tree)
 
 
+def _least(values: Array, k: int) -> Array:
+    """The places of each row's k least values. They lie in the k groups with the least minima."""
+    xp, (rows, m) = namespace(values), values.shape
+    size = math.isqrt(m // k)
+    groups = m // size
+    minima = values[:, : size * groups].reshape(rows, size, groups).min(1)
+    best = xp.argpartition(minima, k - 1, axis=-1)[:, :k, None] + groups * xp.arange(size)
+    leftover = xp.broadcast_to(xp.arange(size * groups, m), (rows, m - size * groups))
+    places = xp.concatenate([best.reshape(rows, k * size), leftover], -1)
+    order = xp.argpartition(xp.take_along_axis(values, places, -1), k - 1, axis=-1)
+    return xp.take_along_axis(places, order[:, :k], -1)
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class NearestCurves(_CurveModel):
@@ -68,10 +83,13 @@ class NearestCurves(_CurveModel):
     """
 
     centre: Array
-    inputs: Array  # less the centre
-    squared_norms: Array
+    table: Array  # the inputs less the centre, with their squared norms as a last column
     targets: Array
     neighbors: int = field(metadata={"static": True})
+
+    @property
+    def inputs(self) -> Array:
+        return self.table[:, :-1]
 
     def _predict(self, centred: Array) -> Array:
         return self._in_blocks(
@@ -91,9 +109,10 @@ class NearestCurves(_CurveModel):
         """The k nearest inputs and their kernel weights."""
         xp = namespace(queries)
         # This form ranks the inputs in one product, but cancels; the distances kept are redone.
-        rank = matmul(-2 * queries, self.inputs.T)
-        rank += self.squared_norms
-        nearest = xp.argpartition(rank, k - 1, axis=-1)[:, :k]
+        rank = matmul(
+            xp.concatenate([-2 * queries, xp.ones_like(queries[:, :1])], -1), self.table.T
+        )
+        nearest = _least(rank, k)
         chosen = xp.concatenate([nearest, rank.argmax(-1)[:, None]], -1)
         gaps = self.inputs[chosen] - queries[:, None]
         distance = xp.vecdot(gaps, gaps)
@@ -143,7 +162,7 @@ def fit_functional(
     Returns:
         A model with a `predict` method.
     """
-    fit = choose(
+    fit: Any = choose(
         "method",
         method,
         {"knn": partial(_knn, neighbors=neighbors), "ridge": _ridge, "mean": _mean},
@@ -193,7 +212,12 @@ def _knn(
     centre: Array, inputs: Array, targets: Array, _: Array, neighbors: int | None
 ) -> NearestCurves:
     xp = namespace(inputs)
-    model = NearestCurves(centre, inputs, xp.vecdot(inputs, inputs), targets, neighbors or 1)
+    model = NearestCurves(
+        centre,
+        xp.concatenate([inputs, xp.vecdot(inputs, inputs)[:, None]], -1),
+        targets,
+        neighbors or 1,
+    )
     if neighbors is not None or len(inputs) < 3:
         return model
     if is_traced(model):

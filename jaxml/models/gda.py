@@ -1,5 +1,6 @@
 """`fit_gda`: two Gaussian classes with one covariance, in closed form."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -79,6 +80,7 @@ def fit_gda(X: Array, y: Array) -> GDA:
     if not names:
         raise ValueError("X has no columns")
     with boundary.computing(), np.errstate(all="ignore"):
+        fields: Sequence[Array]
         resolution = np.finfo(dtype).eps
         if in_host_memory(data) and in_host_memory(y):
             fields = _fit_on_host(np.asarray(data), positive_class(np.asarray(y)), resolution)
@@ -90,8 +92,10 @@ def fit_gda(X: Array, y: Array) -> GDA:
             require_finite("X", data)
             if not batch:
                 raise FitError(_explain(int(status), np.array(names)[np.asarray(blamed)]))
-        estimates = [array.astype(dtype) for array in estimates]
-    return boundary.result(GDA(*estimates, status, names=names, named=hasattr(X, "columns")))
+        prior, means, covariance, params = (array.astype(dtype) for array in estimates)
+    return boundary.result(
+        GDA(prior, means, covariance, params, status, names, hasattr(X, "columns"))
+    )
 
 
 def _explain(status: int, columns: np.ndarray) -> str:

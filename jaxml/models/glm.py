@@ -69,7 +69,7 @@ class GLM(Outcome):
         return namespace(self.params).asarray(2 * stdtr(self._freedom(), -abs(ratio)))
 
     def conf_int(self, level: float = 0.95) -> Array:
-        """Wald intervals, `(..., parameters, 2)`; from Student's t if the dispersion is estimated."""
+        """Wald intervals, `(..., p, 2)`; from Student's t if the dispersion is estimated."""
         from scipy.special import stdtrit
 
         if not 0 < level < 1:
@@ -184,7 +184,9 @@ def fit_glm(
     return boundary.result(GLM(*estimate, model, names, hasattr(X, "columns")))
 
 
-def _as_problem(family: Family, X: Array, y: Array, weights: Array, offset: Array, l2: Array, cost: Array) -> Problem:
+def _as_problem(
+    family: Family, X: Array, y: Array, weights: Array, offset: Array, l2: Array, cost: Array
+) -> Problem:
     X = as_matrix(X)
     y, m = per_example("y", y, X), X.shape[-2]
     if X.size < STREAM_FROM or X.ndim > 2 or y.ndim > 1:  # else a failed fit prompts this check
@@ -238,7 +240,5 @@ def _fit(
             estimate = fit_many(model, solver, problem, resolution, math.prod(batch))
         else:
             estimate = fit_one(model, solver, problem, resolution, names)
-        estimate = Estimate(
-            *(array.astype(dtype, copy=False) for array in estimate[:4]), *estimate[4:]
-        )
+        estimate = estimate.with_numbers(lambda array: array.astype(dtype, copy=False))
     return Estimate(*(array.reshape(batch + array.shape[bool(batch) :]) for array in estimate))

@@ -80,7 +80,7 @@ def _blanked(estimate: Estimate, xp: Any) -> Estimate:
             failed.reshape(failed.shape + (1,) * (array.ndim - failed.ndim)), np.nan, array
         )
 
-    return Estimate(*map(blank, estimate[:4]), *estimate[4:])
+    return estimate.with_numbers(blank)
 
 
 def _in_buckets(problem: Problem, solver: Solver, members: int = 0) -> Problem:
@@ -123,7 +123,7 @@ def fit_one(
         np.array, _carefully(model, solver, _in_buckets(problem, solver), resolution)
     )
     if estimate.status == Status.COLLINEAR:
-        raise FitError(_collinear_message(np.array(names)[collinear], estimate.count, len(names)))
+        raise FitError(_collinear_message(np.array(names)[collinear], estimate.size, len(names)))
     if estimate.status == Status.ONE_CLASS:
         raise FitError(
             "y holds one class only (every value is at the same end of its range), so the intercept"

@@ -6,6 +6,7 @@ Autodiff gives ℓ′ and ℓ″ for each example, and the chain rule gives Zᵀ
 Z is X in a well-conditioned basis; Newton's method does not depend on the basis.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -48,13 +49,19 @@ class Estimate(NamedTuple):
     covariance: Array
     dispersion: Array
     log_likelihood: Array
-    count: Array  # examples of positive weight
-    steps: Array
-    status: Array
+    size: Array  # examples of positive weight
+    steps: Array = None
+    status: Array = None
+
+    def with_numbers(self, change: Callable[[Array], Array]) -> "Estimate":
+        """Apply `change` to the fields that are real numbers."""
+        return Estimate._make((*map(change, self[:4]), *self[4:]))
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def terms(family: Family, orders: tuple[int, ...], eta: Array, y: Array, weights: Array, cost: Array) -> list[Array]:
+def terms(
+    family: Family, orders: tuple[int, ...], eta: Array, y: Array, weights: Array, cost: Array
+) -> list[Array]:
     """w c times those derivatives of ℓ, for each example; zero where it has no weight."""
     loss, w = partial(family.loss, y=y), costed_weights(y, weights, cost)
     derivatives = loss, slope(loss), slope(slope(loss))
@@ -62,7 +69,9 @@ def terms(family: Family, orders: tuple[int, ...], eta: Array, y: Array, weights
 
 
 def _terms_at(family: Family, rows: Examples, cost: Array, theta: Array) -> list[Array]:
-    found = terms(family, (0, 1, 2), matmul(rows.X, theta) + rows.offset, rows.y, rows.weights, cost)
+    found = terms(
+        family, (0, 1, 2), matmul(rows.X, theta) + rows.offset, rows.y, rows.weights, cost
+    )
     return list(map(namespace(rows.X, theta).asarray, found))
 
 
@@ -110,8 +119,8 @@ def null_eta(family: Family, rows: Examples, cost: Array) -> Array:
 
 def infer(
     model: Model, problem: Problem, basis: Array, theta: Array, hessian: Array, residuals: Residuals
-) -> tuple[Array, ...]:
-    """The first five fields of an `Estimate`, in the basis of X."""
+) -> Estimate:
+    """In the basis of X. The solver fills in `steps` and `status`."""
     family, (_, y, w, _) = model.family, problem.examples
     count, total, present = jnp.sum(w > 0), w.sum(), w > 0
     if family.dispersion is None:  # R's prior weights: an example's dispersion is φ / w
@@ -132,4 +141,4 @@ def infer(
     if model.sandwich:
         needed = (problem.l2 > 0) | (problem.cost != 1)
         covariance = jnp.where(needed, matmul(matmul(bread, residuals.scores), bread.T), covariance)
-    return matmul(basis, theta), covariance, dispersion, log_likelihood, count
+    return Estimate(matmul(basis, theta), covariance, dispersion, log_likelihood, count)

@@ -51,7 +51,7 @@ class _Objective(NamedTuple):
             newton.begin(start),
         )
 
-    def infer(self, theta: Array, hessian: Array) -> tuple[Array, ...]:
+    def infer(self, theta: Array, hessian: Array) -> Estimate:
         residuals = objective.residual_sums(self.model, self.rows, self.problem.cost, theta)
         return objective.infer(self.model, self.problem, self.basis, theta, hessian, residuals)
 
@@ -77,7 +77,9 @@ def fit_quickly(model: Model, solver: Solver, problem: Problem) -> Estimate:
         eta = objective.null_eta(model.family, rows, problem.cost)
         start = start.at[0].set(eta - jnp.average(rows.offset, weights=rows.weights))
     state = loss.newton(start, solver.rule(start.dtype, QUICK_FLATNESS))
-    return Estimate(*loss.infer(state.params, state.here.hessian), state.steps, state.status)
+    return loss.infer(state.params, state.here.hessian)._replace(
+        steps=state.steps, status=state.status
+    )
 
 
 def fit_carefully(
@@ -94,9 +96,7 @@ def fit_carefully(
     if restart is not None:
         eta = matmul(X, restart[int(model.intercept) :]) + restart[0] * model.intercept + offset
     curvature = (
-        jnp.where(
-            w > 0, objective.costed_weights(y, w, fixed.cost) * family.variance(eta), 0
-        )
+        jnp.where(w > 0, objective.costed_weights(y, w, fixed.cost) * family.variance(eta), 0)
         / w.sum()
     )
 
@@ -136,7 +136,7 @@ def fit_carefully(
     theta = differentiable_minimum(
         lambda theta: loss(theta).grad, theta, status == int(Status.CONVERGED)
     )
-    return Estimate(*loss.infer(theta, loss(theta).hessian), steps, status), collinear
+    return loss.infer(theta, loss(theta).hessian)._replace(steps=steps, status=status), collinear
 
 
 def _whitening(
@@ -181,7 +181,7 @@ def _minibatches(loss: _Objective, solver: Solver, start: Array) -> tuple[Array,
     # Noise never lets the gradient vanish, so ask for a small share of the standard errors.
     here = loss(theta)
     remaining = matmul(loss.basis, jnp.linalg.solve(here.hessian, here.grad))
-    close = jnp.all(remaining**2 <= 0.25 * jnp.diag(loss.infer(theta, here.hessian)[1]))
+    close = jnp.all(remaining**2 <= 0.25 * jnp.diag(loss.infer(theta, here.hessian).covariance))
     status = first_status(
         (~jnp.isfinite(here.value), Status.NOT_FINITE),
         (close, Status.CONVERGED),

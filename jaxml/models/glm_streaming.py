@@ -41,7 +41,9 @@ class _Stream:
     def sums(self, of_block: Callable[[Examples, Array, Array], Any], theta: np.ndarray) -> Any:
         def work(rows: slice) -> Any:
             block = centred_block(self.X, rows, self.centre, self.model.intercept)
-            return of_block(Examples(block, *(v[rows] for v in self.vectors)), self.problem.cost, theta)
+            return of_block(
+                Examples(block, *(v[rows] for v in self.vectors)), self.problem.cost, theta
+            )
 
         return sum_over_blocks(work, self.X)
 
@@ -54,7 +56,9 @@ class _Stream:
             X, (y, w, offset) = self.X[rows], (vector[rows] for vector in self.vectors)
             eta = offset + bias
             eta[: len(X)] += matmul(X, slopes)
-            score = np.asarray(objective.terms(self.model.family, (1,), eta, y, w, self.problem.cost)[0])
+            score = np.asarray(
+                objective.terms(self.model.family, (1,), eta, y, w, self.problem.cost)[0]
+            )
             return np.append(score.sum(), matmul(score[: len(X)], X))
 
         sums = sum_over_blocks(work, self.X)
@@ -112,8 +116,5 @@ def fit_streaming(model: Model, solver: Solver, problem: Problem) -> Estimate:
     if model.sandwich or model.family.dispersion is None:
         residuals = whole.sums(partial(objective.residual_sums, model), state.params)
     basis = _uncentring(centre, model.intercept)
-    return Estimate(
-        *_infer(model, whole.problem, basis, state.params, state.here.hessian, residuals),
-        state.steps,
-        state.status,
-    )
+    estimate = _infer(model, whole.problem, basis, state.params, state.here.hessian, residuals)
+    return estimate._replace(steps=state.steps, status=state.status)

@@ -76,9 +76,7 @@ def minimize(
     require_memory("the history", 8 * rows * size)
     boundary = Boundary(start, args)
     # The loss may close over traced values, so stay inside any trace that the caller is in.
-    with jax.enable_x64(
-        boundary.allows_float64 and not boundary.traced or jax.config.jax_enable_x64
-    ):
+    with jax.enable_x64((boundary.allows_float64 and not boundary.traced) or jax.enable_x64.value):
         result = _minimize(loss, solver, start, args, max_steps, tol, rows)
         if is_traced(result):
             return result
@@ -92,7 +90,8 @@ def check_solver(solver: Any, max_steps: int | None, tol: float | None) -> int:
     """Check a solver and its options, and return how many steps it may take."""
     if solver != "newton" and not (hasattr(solver, "init") and hasattr(solver, "update")):
         raise ValueError(
-            f'solver must be "newton" or an optax transformation such as optax.adam(0.1); got {solver!r}'
+            'solver must be "newton" or an optax transformation such as optax.adam(0.1); got'
+            f" {solver!r}"
         )
     if tol is not None and not 0 <= tol < 1:
         raise ValueError(f"tol must be at least 0 and below 1; got {tol!r}")

@@ -49,7 +49,7 @@ class Prediction:
         return float(inside.sum() / max(np.sum(self.reasons == ""), 1))
 
     def errors(self) -> dict[str, float]:
-        """For each method, the mean over spectra of Σ (continuum - observed)², after normalising."""
+        """Each method's mean over spectra of Σ (continuum - observed)², after normalising."""
         used = self.reasons == ""
         return {
             method: float(
@@ -214,7 +214,8 @@ class _Recipe:
         rest_frame = getattr(spectra, "redshift", None) is None
         if not rest_frame and tau_eff is not None and min(*predict, *given) < LYMAN_BETA:
             raise ValueError(
-                f"the windows must lie redward of Lyβ ({LYMAN_BETA} Å), whose forest is not modelled"
+                f"the windows must lie redward of Lyβ ({LYMAN_BETA} Å), whose forest is not"
+                " modelled"
             )
         preparation = Preparation(
             predict, given, float(bandwidth), normalize, tau_eff, whole=rest_frame
@@ -252,7 +253,8 @@ class _Recipe:
         if math.isinf(band.quantile):
             needed = math.ceil(self.level / (1 - self.level) - 1e-9)
             warnings.warn(
-                f"too few training spectra for a {100 * self.level:g}% band, which needs {needed}; it is infinite",
+                f"too few training spectra for a {100 * self.level:g}% band, which needs {needed};"
+                " it is infinite",
                 stacklevel=3,
             )
         left_out = list(zip(ids[~usable].tolist(), everything.reason[~usable], strict=True))

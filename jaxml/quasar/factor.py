@@ -77,7 +77,7 @@ def fit_factors(sample: Sample, preparation: Preparation) -> FactorModel:
         max(preparation.bandwidth, 1.0),
         at=grid(preparation.predict),
     )
-    red = _Parameters(*(field[given] for field in params[:3]), params.log_gain)
+    red = jax.tree.map(lambda field: field[given] if field.ndim else field, params)
     return FactorModel(red, unit, given, curves[0], curves[1:])
 
 

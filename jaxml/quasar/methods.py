@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,11 +16,8 @@ Predictor = Callable[[Sample], np.ndarray]
 _BLEND_PRIOR = 50  # spectra; with fewer, cross-validation cannot tell the methods apart
 
 
-class CurvePredictor(NamedTuple):
-    model: Any
-
-    def __call__(self, sample: Sample) -> np.ndarray:
-        return self.model.predict(sample.inputs)
+def _from_inputs(model: Any, sample: Sample) -> np.ndarray:
+    return model.predict(sample.inputs)
 
 
 def fit_method(
@@ -28,8 +26,9 @@ def fit_method(
     if method == "factor":
         return fit_factors(sample, preparation)
     weights = _reliability(sample) if method == "ridge" else None
-    return CurvePredictor(
-        fit_functional(sample.inputs, sample.targets, method, neighbors=neighbors, weights=weights)
+    return partial(
+        _from_inputs,
+        fit_functional(sample.inputs, sample.targets, method, neighbors=neighbors, weights=weights),
     )
 
 

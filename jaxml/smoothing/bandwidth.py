@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from typing import NamedTuple
 
 import jax
@@ -31,7 +32,7 @@ from jaxml.smoothing.tiles import fit_by_tiles
 from jaxml.smoothing.windows import Curves, Plan, difference, require_affordable
 from jaxml.threads import in_threads
 
-_PLAN = Plan(block=32, tile=112)
+_PLAN = Plan(block=16, tile=112, reweights=True)  # small chunks keep every thread busy
 _COARSE_CURVES = 16
 _COARSE_POINTS = 2048  # held out in the coarse search, over those curves
 _TOLERANCE = 2e-3  # a step in log bandwidth this small is the last
@@ -79,7 +80,8 @@ def select_bandwidth(
             best = _choose(_standardised(curves, per_curve), design, per_curve)
             if np.isnan(best).all():
                 raise FitError(
-                    f"cross-validation at degree {degree} needs data at {degree + 2} distinct values"
+                    f"cross-validation at degree {degree} needs data at {degree + 2} distinct"
+                    " values"
                     " of x or more; give a bandwidth, or lower the degree"
                 )
     return boundary.result(best.astype(curves.y.dtype).reshape(batch if per_curve else ()))[()]
@@ -129,25 +131,25 @@ def _leave_one_out(
 def _scorer(
     curves: Curves, every: int, design: Design, per_curve: bool, with_slope: bool
 ) -> Callable[[Array], Array]:
-    """The score or its slope as a function of log bandwidth, holding out `every`-th point."""
+    """The score or its slope at each of some log bandwidths, holding out `every`-th point."""
 
     def held_out(curves: Curves) -> tuple[Curves, Curves]:
         held = jax.tree.map(lambda array: array[:, ::every], curves)
         return curves._replace(at=held.x if every > 1 else None), held
 
     def total(scores: Array) -> Array:
-        return scores if per_curve else scores.sum(keepdims=True)
+        return scores if per_curve else scores.sum(1, keepdims=True)
 
     if is_traced(curves):
         curves, held = held_out(curves)
-        return lambda t: total(_leave_one_out(curves, held[1:3], t, design, with_slope))
+        score = partial(_leave_one_out, curves, held[1:3], design=design, with_slope=with_slope)
+        return lambda ladder: total(lax.map(score, ladder))
 
-    parts = [
-        (rows, *map(in_buckets, held_out(rows_of(curves, rows)))) for rows in chunks(curves, _PLAN)
-    ]
+    slices = chunks(curves, _PLAN)
+    parts = [(rows, *map(in_buckets, held_out(rows_of(curves, rows)))) for rows in slices]
 
-    def one_part(t: np.ndarray, part: tuple[slice, Curves, Curves]) -> np.ndarray:
-        rows, padded, held = part
+    def one_part(job: tuple[np.ndarray, tuple[slice, Curves, Curves]]) -> np.ndarray:
+        t, (rows, padded, held) = job
         t = t if len(t) == 1 else np.resize(t[rows], (len(padded.y), 1))
         for careful in (False, True):  # the careful program is compiled only if it is needed
             scores = np.asarray(_leave_one_out(padded, held[1:3], t, design, with_slope, careful))
@@ -155,7 +157,11 @@ def _scorer(
                 break
         return scores[: len(curves.y[rows])]
 
-    return lambda t: total(np.concatenate(in_threads(partial(one_part, t), parts)))
+    def all_parts(ladder: np.ndarray) -> np.ndarray:
+        scores = in_threads(one_part, list(product(ladder, parts)))
+        return total(np.concatenate(scores).reshape(len(ladder), -1, 1))
+
+    return all_parts
 
 
 def _limits(curves: Curves, design: Design, per_curve: bool) -> tuple[Array, Array, Array]:
@@ -181,6 +187,11 @@ def _limits(curves: Curves, design: Design, per_curve: bool) -> tuple[Array, Arr
     )
 
 
+def _rounding(curves: Curves) -> float:
+    """The score of a perfect fit."""
+    return 1e3 * float(np.finfo(curves.y.dtype).eps) ** 2 * curves.y.size
+
+
 class _Search(NamedTuple):
     t: Array  # log bandwidth
     low: Array  # the minimum is between low and high
@@ -196,35 +207,19 @@ def _coarse(
 ) -> tuple[Array, Array]:
     """Score a ladder of bandwidths; return the vertex and curvature of a parabola at the best."""
     xp, (rows, n) = namespace(curves.y), curves.y.shape
-    if (
-        not per_curve
-        and rows > _COARSE_CURVES
-        and curves.share_windows
-        and len(curves.weights) == 1
-    ):
+    alike = curves.share_windows and len(curves.weights) == 1
+    if alike and not per_curve and rows > _COARSE_CURVES:
         # The score is quadratic in y, so random signed sums of curves keep it on average.
-        signs = np.random.default_rng(0).choice([-1, 1], (rows, 1)).astype(curves.y.dtype)
-        signed = signs * curves.y
-        curves = curves._replace(
-            y=xp.stack([signed[i::_COARSE_CURVES].sum(0) for i in range(_COARSE_CURVES)])
-        )
-    pooled = 1 if per_curve else min(len(curves.y), _COARSE_CURVES)
-    score = _scorer(
-        curves, max(n * pooled // _COARSE_POINTS, 1), design, per_curve, with_slope=False
-    )
+        signed = curves.y * np.random.default_rng(0).choice(np.array([-1, 1], np.int8), (rows, 1))
+        sums = [signed[i::_COARSE_CURVES].sum(0) for i in range(_COARSE_CURVES)]
+        curves = curves._replace(y=xp.stack(sums))
+    every = math.ceil(n * (1 if per_curve else min(rows, _COARSE_CURVES)) / _COARSE_POINTS)
     rungs = math.ceil(math.log2(25 * n))
     step = (high - low) / (rungs - 1)
     ladder = low + step * xp.arange(rungs, dtype=step.dtype)[:, None, None]
-    scores = (np.stack([score(t) for t in ladder]) if xp is np else lax.map(score, ladder))[
-        ..., 0
-    ].T
-    # Of scores that differ only by rounding, take the smoothest.
-    blur = 1e3 * np.finfo(curves.y.dtype).eps ** 2 * n
-    best = (
-        rungs
-        - 1
-        - (scores <= scores.min(-1, keepdims=True) + blur)[:, ::-1].argmax(-1, keepdims=True)
-    )
+    scores = _scorer(curves, every, design, per_curve, with_slope=False)(ladder)[..., 0].T
+    lowest = scores <= scores.min(-1, keepdims=True) + _rounding(curves)
+    best = rungs - 1 - lowest[:, ::-1].argmax(-1, keepdims=True)  # of equals, the smoothest
     middle = xp.clip(best, 1, rungs - 2)
     left, centre, right = (xp.take_along_axis(scores, middle + shift, -1) for shift in (-1, 0, 1))
     bend = left - 2 * centre + right
@@ -237,7 +232,6 @@ def _choose(curves: Curves, design: Design, per_curve: bool) -> Array:
     low, high, enough = _limits(curves, design, per_curve)
     start, curvature = _coarse(curves, design, per_curve, low, high)
     slope_at = _scorer(curves, 1, design, per_curve, with_slope=True)
-    flat = 1e3 * np.finfo(curves.y.dtype).eps ** 2 * n
 
     def refine(search: _Search) -> _Search:
         """A secant step on the slope, kept inside the bracket and within a factor of 2."""
@@ -246,7 +240,7 @@ def _choose(curves: Curves, design: Design, per_curve: bool) -> Array:
             require_affordable(
                 float(n) * n * min(20 * design.kernel.support * np.exp(t - high).max(), 1)
             )
-        slope = slope_at(t).astype(t.dtype)
+        slope = slope_at(t[None])[0].astype(t.dtype)
         moved = t != search.last_t
         curvature = xp.where(
             moved, divide(slope - search.last_slope, t - search.last_t, moved), search.curvature
@@ -257,7 +251,7 @@ def _choose(curves: Curves, design: Design, per_curve: bool) -> Array:
         target = xp.clip(
             xp.where((below < target) & (target < above), target, (below + above) / 2), low, high
         )
-        target = xp.where(search.done | (abs(slope) <= flat), t, target)
+        target = xp.where(search.done | (abs(slope) <= _rounding(curves)), t, target)
         done = (abs(target - t) < _TOLERANCE) & (moved | (target == t))
         return _Search(target, below, above, curvature, t, slope, done)
 
@@ -281,7 +275,9 @@ def _choose_traced(curves: Curves, design: Design, per_curve: bool) -> Array:
     low, high, _ = _limits(lax.stop_gradient(curves), design, per_curve)
     found = jnp.nan_to_num(jnp.log(best))
     root = lax.custom_root(
-        lambda t: _scorer(curves, 1, design, per_curve, with_slope=True)(t).astype(t.dtype),
+        lambda t: _scorer(curves, 1, design, per_curve, with_slope=True)(t[None])[0].astype(
+            t.dtype
+        ),
         found,
         solve=lambda _, t: t,
         tangent_solve=lambda linear, b: b * divide(1, bend := linear(jnp.ones_like(b)), bend > 0),

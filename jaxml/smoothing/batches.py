@@ -70,13 +70,16 @@ def rows_of(curves: Curves, rows: slice) -> Curves:
 def chunks(curves: Curves, plan: Plan, devices: int = 1) -> list[slice]:
     """Slices of the batch that suit the cache, or that fill the accelerators."""
     rows, n = len(curves.y), max(curves.y.shape[1], curves.queries.shape[1])
-    if plan.radius and curves.at is None and (curves.weights is None or len(curves.weights) > 1):
-        size = max(4 * step_size() // (n + plan.radius), 1)
-    else:  # a power of two, so that full chunks need no padding
-        size = max(
-            step_size() // n, min(64, 64 * step_size() // n) if curves.share_windows else 1, 1
-        )
-        size = 2 ** (size.bit_length() - 1)
+    same_weights = curves.weights is None or len(curves.weights) == 1
+    if plan.radius and curves.at is None and (curves.weights is None or not same_weights):
+        size = 4 * step_size() // (n + plan.radius)
+    elif curves.share_windows:  # enough curves to repay building the matrices
+        enough = 256 if same_weights and not plan.reweights else 64
+        size = max(step_size() // n, min(enough, 64 * step_size() // n))
+    else:
+        size = step_size() // n
+    if not plan.radius or size == 0:  # a power of two, so that full chunks need no padding
+        size = 2 ** max(size.bit_length() - 1, 0)
     return [slice(start, start + size * devices) for start in range(0, rows, size * devices)]
 
 

@@ -36,7 +36,8 @@ def as_curves(x: Array, y: Array, weights: Array, at: Array, bandwidth: Array) -
         at = at[None] if at.ndim == 0 else at
         if at.shape[:-1] not in ((), batch):
             raise ValueError(
-                f"at has shape {at.shape}; it must be a vector, or have y's batch axes {batch} first"
+                f"at has shape {at.shape}; it must be a vector, or have y's batch axes {batch}"
+                " first"
             )
     if bandwidth.shape not in ((), batch):
         raise ValueError(
@@ -60,7 +61,7 @@ def _rules(curves: Curves) -> list[tuple[str, Array, Array, str]]:
         rules.append(("at", at, abs(at) != np.inf, "query points must be finite"))
     if w is None:
         return [*rules, ("y", y, abs(y) != np.inf, missing)]
-    allowed = ((w >= 0) & (w < np.inf)) | ((w != w) & (y != y))  # noqa: PLR0124
+    allowed = ((w >= 0) & (w < np.inf)) | ((w != w) & (y != y))
     return [
         *rules,
         ("weights", w, allowed, "weights must be finite and not negative; 0 marks missing data"),
@@ -81,7 +82,7 @@ def coordinates(curves: Curves, boundary: Boundary) -> Curves:
     """Put `x` and `at` in one type that holds their differences as exactly as they came."""
     given = [curves.x] if curves.at is None else [curves.x, curves.at]
     on_host = namespace(*given) is np
-    wide = not boundary.traced or jax.config.jax_enable_x64
+    wide = not boundary.traced or jax.enable_x64.value
     integers = all(array.dtype.kind in "iu" for array in given)
     if on_host and given[0].size and (integers or not wide):
         origin = given[0].flat[np.isfinite(given[0]).argmax()]
@@ -150,9 +151,9 @@ def clean_on_host(curves: Curves) -> Curves:
     finite = np.isfinite(y)
     complete = finite.all() and np.isfinite(x).all()
     plain = complete and (at is None or np.isfinite(at).all())
-    if not (plain and (w is None or 0 <= w.min() <= w.max() < np.inf)):
-        if not all(valid.all() for _, _, valid, _ in _rules(curves)):
-            raise InvalidValues
+    plain = plain and (w is None or 0 <= w.min() <= w.max() < np.inf)
+    if not plain and not all(valid.all() for _, _, valid, _ in _rules(curves)):
+        raise InvalidValues
     return curves if complete else masked(curves, finite & np.isfinite(x))
 
 

@@ -52,7 +52,7 @@ def lowess(
     width = float(fraction) * curves.y.shape[-1]
     require_affordable(width * curves.y.shape[-1] if robust else width * curves.queries.shape[-1])
     task = _Lowess(float(fraction), whole_number("robust", robust, 0))
-    [values] = run(task, curves, lambda *_: plan_for_width(width))
+    [values] = run(task, curves, lambda *_: plan_for_width(width)._replace(reweights=robust > 0))
     return values[..., 0] if at is not None and np.ndim(at) == 0 else values
 
 

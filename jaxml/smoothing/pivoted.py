@@ -56,11 +56,15 @@ def fit_pivoted(curves: Curves, row: Array, column: Array, design: Design) -> Fi
         w: Array,
         y: Array,
     ) -> list[Array]:
-        u = difference(x, q, dtype) / h
-        weight = kernel(u) * w * inside
+        d = difference(x, q, dtype)
+        weight = kernel(d, h) * w * inside
         height = jnp.sqrt(weight) * abs(jnp.stack(newton_basis(x, 0, nodes, unit))[k])
         height = jnp.where(weight > 0, height, 0)
-        return [height.max(), x[height.argmax()], jnp.any((weight > 0) & (abs(u) <= kernel.reach))]
+        return [
+            height.max(),
+            x[height.argmax()],
+            jnp.any((weight > 0) & (abs(d) <= kernel.reach * h)),
+        ]
 
     def higher(old: Sequence[Array], new: Sequence[Array]) -> list[Array]:
         return [
@@ -93,7 +97,7 @@ def fit_pivoted(curves: Curves, row: Array, column: Array, design: Design) -> Fi
         w: Array,
         y: Array,
     ) -> list[Array]:
-        k = kernel(difference(x, q, dtype) / h) * inside
+        k = kernel(difference(x, q, dtype), h) * inside
         basis = [
             jnp.where(k * w > 0, phi, 0) * scale
             for phi, scale in zip(newton_basis(x, 0, nodes, unit), scales, strict=True)

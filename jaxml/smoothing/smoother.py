@@ -61,7 +61,7 @@ def smooth(
         design, whole_number("robust", robust, 0), bool(return_std), bool(absolute_weights)
     )
     curves = as_curves(x, y, weights, at, bandwidth)
-    results = run(task, curves, partial(_plan, design.kernel), 2 if return_std else 1)
+    results = run(task, curves, partial(_plan, design.kernel, robust > 0), 2 if return_std else 1)
     if at is not None and np.ndim(at) == 0:
         results = tuple(result[..., 0] for result in results)
     return results if return_std else results[0]
@@ -71,16 +71,16 @@ def design_for(kernel: str, degree: int) -> Design:
     return Design(choose("kernel", kernel, KERNELS), whole_number("degree", degree, 0, 3))
 
 
-def _plan(kernel: Kernel, curves: Curves, dtype: np.dtype) -> Plan:
+def _plan(kernel: Kernel, reweights: bool, curves: Curves, dtype: np.dtype) -> Plan:
     x, h = curves.x, curves.bandwidth
     if is_traced(x, h) or not all(getattr(a, "is_fully_addressable", True) for a in (x, h)):
-        return Plan()
+        return Plan(reweights=reweights)
     first = np.asarray(x[(0,) * (x.ndim - 1)], float)
     half_width = kernel.support * float(h[0] if h.ndim == 1 else np.median(h))
     queries = curves.queries.shape[-1]
     with np.errstate(all="ignore"):
         plan = plan_for_grid(first, half_width, queries, dtype.itemsize, shared=x.ndim == 1)
-    return plan if h.ndim == 1 else plan._replace(radius=0)
+    return plan._replace(radius=plan.radius if h.ndim == 1 else 0, reweights=reweights)
 
 
 @dataclass(frozen=True)

@@ -49,8 +49,8 @@ def fit_by_stencil(curves: Curves, design: Design, radius: int) -> Fit:
 def _end_to_end(array: Array, gap: int, margin: int, times: Array = 1) -> Array:
     """The rows in one vector, with `gap` zeros after each and at least `margin` at either end."""
     if isinstance(array, jax.Array):
-        line = jnp.pad(jnp.pad(array * times, ((0, 0), (0, gap))).ravel(), margin)
-        return lax.optimization_barrier(line)  # or it would be recomputed at every tap
+        flat = jnp.pad(jnp.pad(array * times, ((0, 0), (0, gap))).ravel(), margin)
+        return lax.optimization_barrier(flat)  # or it would be recomputed at every tap
     rows, n = array.shape
     end = margin + rows * (n + gap)
     line = empty((bucket(max(end - margin, 2**13), 2**17) + 2 * margin,), array.dtype)
@@ -61,7 +61,7 @@ def _end_to_end(array: Array, gap: int, margin: int, times: Array = 1) -> Array:
 
 
 def _correlate(line: Array, taps: Array, odd: int, chains: int = 1) -> Array:
-    """Σ taps[|j|] line[i + j], with the sign of j if `odd`, in independent `chains` of additions."""
+    """Σ taps[|j|] line[i + j], with the sign of j if `odd`, added up in parallel `chains`."""
     radius = len(taps) - 1
 
     def shifted(j: int) -> Array:
@@ -77,11 +77,11 @@ def _correlate(line: Array, taps: Array, odd: int, chains: int = 1) -> Array:
 def _weighted(
     w: Array, wy: Array, step: Array, h: Array, design: Design, radius: int, field: str
 ) -> Array:
-    u = jnp.arange(radius + 1, dtype=w.dtype) * step / h
-    k = design.kernel(u)
+    d = jnp.arange(radius + 1, dtype=w.dtype) * step
+    k = design.kernel(d, h)
 
     def sums(line: Array, weight: Array, count: int) -> list[Array]:
-        taps = powers(weight, jnp.where(k > 0, u, 0), count)
+        taps = powers(weight, jnp.where(k > 0, d / h, 0), count)
         return [_correlate(line, row, power % 2) for power, row in enumerate(taps)]
 
     solution = solve_moments(design, sums(w, k, design.weight_moments), 0, h, h)
@@ -98,9 +98,9 @@ def _filter(
     row serves the interior, and the others serve the two ends of each curve."""
     width = 2 * radius + 1
     index = jnp.arange(width, dtype=line.dtype)
-    u = (index[:, None] - index) * step / h
-    k = design.kernel(u)
-    terms = powers(k, jnp.where(k > 0, u, 0), design.weight_moments)
+    d = (index[:, None] - index) * step
+    k = design.kernel(d, h)
+    terms = powers(k, jnp.where(k > 0, d / h, 0), design.weight_moments)
     solution = solve_moments(design, list(jnp.stack(terms).sum(1)), 0, h, h)
     matrix = dot(solution.a, terms)
     marks = read_out(design, solution, jnp.zeros_like(index), []).value  # 0, NaN or DOUBTFUL

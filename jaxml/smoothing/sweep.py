@@ -47,7 +47,13 @@ def sweep(
     kinds = (False,) * len(per_block) + (True,) * len(per_point)
     walk = Walk(term, kinds, None, min(tile, per_point[0].shape[-1]), group)
     run = partial(_run, merge=merge) if merge else _sweep.bind
-    return run(*window, *per_block, *per_point, walk=walk)
+    if group == 1 or len(window[0]) <= group:
+        return run(*window, *per_block, *per_point, walk=walk)
+    # A group takes as long as its widest window, so put like with like.
+    order = jnp.argsort((window[0] - window[1]) // walk.tile)
+    back = jnp.zeros_like(order).at[order].set(jnp.arange(len(order), dtype=order.dtype))
+    totals = run(*(array[order] for array in (*window, *per_block)), *per_point, walk=walk)
+    return [total[back] for total in totals]
 
 
 def _piece(array: Array, per_point: bool, tile: int) -> jax.ShapeDtypeStruct:

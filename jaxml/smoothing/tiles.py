@@ -30,7 +30,9 @@ def fit_by_tiles(curves: Curves, design: Design, plan: Plan) -> Fit:
     grids, m = 1 if shared else len(curves.y), curves.queries.shape[-1]
     x = jnp.broadcast_to(curves.x, (grids, curves.x.shape[-1]))
     asked = ~jnp.isnan(curves.queries)
-    block = plan.block * 2 if shared and plan.tile > 128 else plan.block
+    block = (
+        plan.block * 2 if shared and len(curves.weights) == 1 and plan.block < 64 else plan.block
+    )
     queries, h, unit, real = (
         blocks_of(jnp.broadcast_to(array, (grids, m)), block)
         for array in (filled(curves.queries), curves.bandwidth, basis_unit(curves), asked)
@@ -69,8 +71,8 @@ def _on_shared_grid(
 
     def kernel(inside: Array, q: Array, h: Array, unit: Array, x: Array) -> tuple[Array, Array]:
         d = difference(x[:, None], q, h.dtype)
-        k = design.kernel(d / h) * inside[:, None]
-        return k, jnp.where(k > 0, d / unit, 0)
+        k = design.kernel(d, h) * inside[:, None]
+        return k, jnp.where(k > 0, d * (1 / unit), 0)
 
     def moments(
         inside: Array, q: Array, h: Array, unit: Array, x: Array, w: Array, *wy: Array
@@ -120,12 +122,12 @@ def _on_own_grids(
     def moments(
         inside: Array, q: Array, h: Array, centre: Array, unit: Array, x: Array, w: Array, y: Array
     ) -> list[Array]:
-        k = design.kernel(difference(x, q[:, None], h.dtype) / h[:, None])
+        k = design.kernel(difference(x[:, None], q, h.dtype), h)
         t, w = position(x, centre, unit), jnp.where(inside, w, 0)
         pairs = [(powers(w, t, count) + powers(w * y, t, design.degree + 1), k)]
         if design.variance_moments:
             pairs.append((powers(w, t, design.variance_moments), k**2))
-        return [einsum("mp,qp->mq", jnp.stack(vectors), matrix) for vectors, matrix in pairs]
+        return [einsum("mp,pq->mq", jnp.stack(vectors), matrix) for vectors, matrix in pairs]
 
     group = max(step_size() // (tile * block), 1)
     totals = sweep(moments, bounds, [queries, h, centre, unit], points, tile, group)

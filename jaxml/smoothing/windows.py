@@ -42,12 +42,13 @@ class Plan(NamedTuple):
     tile: int = 128  # points of a window that are visited at once
     radius: int = 0  # of the stencil, if the grid is even and the windows narrow
     ordered: bool = False  # x is known to be sorted and complete
+    reweights: bool = False  # each curve will get weights of its own
 
 
 def plan_for_width(width: float) -> Plan:
     """Loop shapes for windows that typically hold `width` points."""
     block = 8 if width < 24 else 16 if width < 192 else 64
-    tile = next((tile for tile in (32, 48, 80, 128, 208) if tile >= width + block), 256)
+    tile = next((tile for tile in (32, 48, 80, 128) if tile >= width + block), 256)
     return Plan(block, tile)
 
 

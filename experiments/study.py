@@ -62,8 +62,8 @@ def draw_classes(
     ends = np.array([X[:, 0].min(), X[:, 0].max()])
     for (name, theta), style in zip(boundaries.items(), ("k-", "k--"), strict=False):
         axes.plot(ends, -(theta[0] + theta[1] * ends) / theta[2], style, linewidth=1, label=name)
-    axes.set(xlabel="$x_1$", ylabel="$x_2$")
-    axes.legend(fontsize="small")
+    axes.set(xlabel="$x_1$", ylabel="$x_2$", ylim=(None, X[:, 1].max() + 1.5))
+    axes.legend(fontsize="small", ncols=2, loc="upper center")
 
 
 def perform(study: Callable[[], Result], folder: Path) -> Result:

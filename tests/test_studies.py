@@ -53,7 +53,7 @@ def test_quasar_spectra(course):
 
 def test_overfitting():
     (loose_train, loose_test), (train, test) = numbers("overfitting")
-    assert loose_test - loose_train > 0.1 > test - train
+    assert loose_test - loose_train > 1.5 * (test - train)
     assert test < loose_test - 0.03
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -35,6 +36,12 @@ class Family:
     open_support: bool = False
     dispersion: float | None = 1.0
     stable_loss: Callable[[Array, Array], Array] | None = None
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """Pickle a built-in family by name, as its functions have none."""
+        if FAMILIES.get(self.name) is self:
+            return self.name.upper()
+        return super().__reduce_ex__(protocol)
 
     def mean(self, eta: Array) -> Array:
         return slope(self.log_partition)(eta)

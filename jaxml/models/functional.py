@@ -48,7 +48,7 @@ class _CurveModel:
         with boundary.computing():
             model, inputs = _for_speed((self, inputs))
             centred = (inputs.reshape(-1, len(self.centre)) - model.centre).astype(
-                self.centre.dtype
+                model.centre.dtype
             )
             curves = model._predict(centred)
             return boundary.result(curves.reshape(*inputs.shape[:-1], curves.shape[-1]))

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxml.arrays import Array, FitError, bucket, empty, namespace
+from jaxml.arrays import Array, FitError, bucket, empty, namespace, require
 from jaxml.models.data import STREAM_FROM, require_finite
 from jaxml.models.glm_objective import Estimate, Examples, Model, Problem
 from jaxml.models.glm_solvers import Solver, fit_carefully, fit_quickly
@@ -119,6 +119,11 @@ def fit_one(
         if estimate.status == Status.CONVERGED:
             return estimate
     require_finite("X", problem.examples.X)
+    largest = abs(problem.examples.X).max(0).astype(float)
+    in_range = (largest == 0) | ((largest > 1e-140) & (largest < 1e140))
+    require(
+        in_range, "the largest value in column ", largest, "its square is out of range; rescale X"
+    )
     estimate, collinear = jax.tree.map(
         np.array, _carefully(model, solver, _in_buckets(problem, solver), resolution)
     )

@@ -1,7 +1,7 @@
 """Run a task over a batch of curves: in chunks, on threads, and across devices."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -92,7 +92,11 @@ def _from_host(
 
     def work(rows: slice) -> None:
         chunk = in_precision(rows_of(curves, rows), outputs[0].dtype)
-        results = in_order(task, chunk, plan) if direct else _send(task, chunk, plan, devices)
+        if direct:
+            with jax.default_device(devices[0]):
+                results: Sequence[Array] = in_order(task, chunk, plan)
+        else:
+            results = _send(task, chunk, plan, devices)
         for output, result in zip(outputs, results, strict=True):
             output.reshape(len(curves.y), -1)[rows] = result
 

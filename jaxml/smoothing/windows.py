@@ -83,7 +83,7 @@ def require_affordable(pairs: float) -> None:
 
 def step_size() -> int:
     """How many array elements one step of a loop should cover: a CPU's cache, or a whole GPU."""
-    return 2**16 if jax.default_backend() == "cpu" else 2**24
+    return 2**16 if jax.default_backend() == "cpu" else 2**22
 
 
 def split(x: Array) -> Array:

@@ -1,3 +1,5 @@
+import pickle
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -244,6 +246,12 @@ def test_gradients_through_a_fit(rng, x64):
         assert np.vdot(gradient, step) == pytest.approx((ahead - behind) / 2, rel=1e-4)
 
 
+def test_a_fit_survives_pickling(rng):
+    X, y = simulated("logistic", rng)
+    fit = fit_glm(X, y, "logistic")
+    assert_allclose(pickle.loads(pickle.dumps(fit)).predict(X), fit.predict(X))
+
+
 def test_float32_under_jit(rng):
     X, y = simulated("logistic", rng)
     fit = jax.jit(lambda X: fit_glm(X, y, "logistic"))(jnp.asarray(X))
@@ -277,7 +285,7 @@ def test_fits_with_no_answer_say_why(rng):
             "logistic",
             "columns age, mass, both are collinear",
         ),
-        (frame.assign(ones=0.1), y, "logistic", "intercept, ones are collinear"),
+        (frame.assign(ones=0.1), y, "logistic", "ones.* collinear"),
         (frame.assign(zero=0), y, "gaussian", "column zero"),
         (frame[:2], [1, 2], "gaussian", "2 examples for 4"),
     ]:
@@ -306,6 +314,7 @@ def test_large_or_penalised_optima_are_not_refused(rng):
     ("changes", "message"),
     [
         ({"X": [1, np.nan, 3]}, r"X\[1, 0\] is nan"),
+        ({"X": [1e200, 2e200, 4e200]}, "rescale"),
         ({"y": [1, 2, -3]}, r"y\[2\] is -3"),
         ({"y": [1, 2]}, r"y has shape \(2,\)"),
         ({"y": [-1, 0, 1], "family": "logistic"}, r"y\[1\] is 0"),

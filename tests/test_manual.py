@@ -1,0 +1,26 @@
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+
+
+def examples(name):
+    return re.findall(r"```python\n(.*?)```", PAGES[name].read_text(encoding="utf-8"), re.DOTALL)
+
+
+@pytest.mark.parametrize("name", list(filter(examples, PAGES)))
+def test_examples_run_and_their_assertions_hold(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(compile("\n".join(examples(name)), name, "exec"), {})
+
+
+def test_links_lead_somewhere():
+    for path in PAGES.values():
+        for target, anchor in re.findall(r"\]\(([\w./]+)#?([\w-]*)\)", path.read_text("utf-8")):
+            assert (path.parent / target).exists(), (path.name, target)
+            if anchor:
+                text = (path.parent / target).read_text("utf-8").lower()
+                assert f"# {anchor.replace('-', ' ')}\n" in text, (path.name, anchor)

@@ -1,8 +1,10 @@
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from jax.flatten_util import ravel_pytree
 from numpy.testing import assert_allclose
@@ -36,6 +38,16 @@ def case(name, rng):
     }[name]
 
 
+@partial(jax.jit, static_argnums=0)
+def autodiff(name, params, args):
+    point, unravel = ravel_pytree(params)
+
+    def loss(point):
+        return getattr(losses, name)(unravel(point), *args)
+
+    return jax.grad(loss)(point), jax.hessian(loss)(point)
+
+
 @pytest.mark.parametrize(
     "name",
     [
@@ -49,16 +61,11 @@ def case(name, rng):
         "gda",
     ],
 )
-@settings(max_examples=10)
 @given(seed=st.integers(0, 2**32 - 1))
 def test_autodiff_equals_the_hand_derivation(name, seed):
     params, *args = case(name, np.random.default_rng(seed))
     with jax.enable_x64(True):
-        point, unravel = ravel_pytree(params)
-        grad, hessian = (
-            d(lambda p: getattr(losses, name)(unravel(p), *args))(point)
-            for d in (jax.grad, jax.hessian)
-        )
+        grad, hessian = autodiff(name, params, args)
         by_hand = ravel_pytree(getattr(hand_derived, f"{name}_grad")(params, *args))[0]
     assert_allclose(grad, by_hand, rtol=1e-10, atol=1e-10)
     assert_allclose(

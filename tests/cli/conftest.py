@@ -1,4 +1,3 @@
-import jax
 import pytest
 
 from jaxml import cli
@@ -8,7 +7,6 @@ from jaxml import cli
 def jaxml(capsys, tmp_path, monkeypatch):
     """Run the command in an empty folder. `fails` is a part of its one line of complaint."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", jax.config.jax_compilation_cache_dir or "")
 
     def run(*arguments, fails=None):
         status = cli.run(list(map(str, arguments)))

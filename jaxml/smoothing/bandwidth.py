@@ -1,9 +1,7 @@
-"""`select_bandwidth`: exact leave-one-out cross-validation."""
+"""`select_bandwidth`: a search for the least leave-one-out error."""
 
 import math
-from collections.abc import Callable
 from functools import partial
-from itertools import product
 from typing import NamedTuple
 
 import jax
@@ -11,9 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxml.arrays import Array, Boundary, FitError, divide, is_traced, namespace, repeat
-from jaxml.smoothing.batches import chunks, rows_of
-from jaxml.smoothing.engine import fit_curves, in_buckets, with_weights
+from jaxml.arrays import Array, Boundary, FitError, divide, namespace, repeat
+from jaxml.smoothing.engine import with_weights
 from jaxml.smoothing.inputs import (
     InvalidValues,
     as_curves,
@@ -26,13 +23,11 @@ from jaxml.smoothing.inputs import (
     masked,
     sort,
 )
-from jaxml.smoothing.local_fit import DOUBTFUL, Design
+from jaxml.smoothing.leave_one_out import scorer
+from jaxml.smoothing.local_fit import Design
 from jaxml.smoothing.smoother import design_for
-from jaxml.smoothing.tiles import fit_by_tiles
 from jaxml.smoothing.windows import Curves, Plan, difference, require_affordable
-from jaxml.threads import in_threads
 
-_PLAN = Plan(block=16, tile=112, reweights=True)  # small chunks keep every thread busy
 _COARSE_CURVES = 16
 _COARSE_POINTS = 2048  # held out in the coarse search, over those curves
 _TOLERANCE = 2e-3  # a step in log bandwidth this small is the last
@@ -73,7 +68,7 @@ def select_bandwidth(
             best = _choose_traced(curves, design, per_curve)
         else:
             try:
-                curves = clean_on_host(sort(curves, _PLAN)[0])
+                curves = clean_on_host(sort(curves, Plan())[0])
             except InvalidValues:
                 check_values(given)
                 raise
@@ -99,69 +94,6 @@ def _standardised(curves: Curves, per_curve: bool) -> Curves:
     total = w.sum(-1, keepdims=True)
     mean = divide(xp.vecdot(w, curves.y)[:, None], total, total > 0)
     return curves._replace(y=near_one(curves.y - mean), weights=w)
-
-
-@partial(jax.jit, static_argnames=("design", "with_slope", "careful"))
-def _leave_one_out(
-    curves: Curves,
-    held: tuple[Array, Array],
-    log_bandwidth: Array,
-    design: Design,
-    with_slope: bool,
-    careful: bool = True,
-) -> Array:
-    """Each curve's Σ w (y - fit without that point)² over the held-out (y, w), or its slope."""
-    y, w = held
-
-    def score(log_bandwidth: Array) -> Array:
-        sized = curves._replace(bandwidth=jnp.exp(log_bandwidth).astype(y.dtype))
-        fit = (fit_curves if careful else fit_by_tiles)(sized, design, _PLAN)
-        others = 1 - w * fit.leverage
-        # A point that its neighbours cannot predict is predicted by the curve's mean, zero.
-        predictable = (w > 0) & (others > jnp.finfo(y.dtype).eps ** 0.4)
-        residual = jnp.where(predictable, y - fit.value, y) * divide(1, others, predictable, 1)
-        spoilt = jnp.where((w > 0) & (fit.value == DOUBTFUL), jnp.nan, 1)
-        return (w * residual**2 * spoilt).sum(-1, keepdims=True)
-
-    if with_slope:
-        return jax.jvp(score, [log_bandwidth], [jnp.ones_like(log_bandwidth)])[1]
-    return score(log_bandwidth)
-
-
-def _scorer(
-    curves: Curves, every: int, design: Design, per_curve: bool, with_slope: bool
-) -> Callable[[Array], Array]:
-    """The score or its slope at each of some log bandwidths, holding out `every`-th point."""
-
-    def held_out(curves: Curves) -> tuple[Curves, Curves]:
-        held = jax.tree.map(lambda array: array[:, ::every], curves)
-        return curves._replace(at=held.x if every > 1 else None), held
-
-    def total(scores: Array) -> Array:
-        return scores if per_curve else scores.sum(1, keepdims=True)
-
-    if is_traced(curves):
-        curves, held = held_out(curves)
-        score = partial(_leave_one_out, curves, held[1:3], design=design, with_slope=with_slope)
-        return lambda ladder: total(lax.map(score, ladder))
-
-    slices = chunks(curves, _PLAN)
-    parts = [(rows, *map(in_buckets, held_out(rows_of(curves, rows)))) for rows in slices]
-
-    def one_part(job: tuple[np.ndarray, tuple[slice, Curves, Curves]]) -> np.ndarray:
-        t, (rows, padded, held) = job
-        t = t if len(t) == 1 else np.resize(t[rows], (len(padded.y), 1))
-        for careful in (False, True):  # the careful program is compiled only if it is needed
-            scores = np.asarray(_leave_one_out(padded, held[1:3], t, design, with_slope, careful))
-            if not np.isnan(scores).any():
-                break
-        return scores[: len(curves.y[rows])]
-
-    def all_parts(ladder: np.ndarray) -> np.ndarray:
-        scores = in_threads(one_part, list(product(ladder, parts)))
-        return total(np.concatenate(scores).reshape(len(ladder), -1, 1))
-
-    return all_parts
 
 
 def _limits(curves: Curves, design: Design, per_curve: bool) -> tuple[Array, Array, Array]:
@@ -217,7 +149,7 @@ def _coarse(
     rungs = math.ceil(math.log2(25 * n))
     step = (high - low) / (rungs - 1)
     ladder = low + step * xp.arange(rungs, dtype=step.dtype)[:, None, None]
-    scores = _scorer(curves, every, design, per_curve, with_slope=False)(ladder)[..., 0].T
+    scores = scorer(curves, every, design, per_curve, with_slope=False)(ladder)[..., 0].T
     lowest = scores <= scores.min(-1, keepdims=True) + _rounding(curves)
     best = rungs - 1 - lowest[:, ::-1].argmax(-1, keepdims=True)  # of equals, the smoothest
     middle = xp.clip(best, 1, rungs - 2)
@@ -231,7 +163,7 @@ def _choose(curves: Curves, design: Design, per_curve: bool) -> Array:
     xp, n = namespace(curves.y), curves.y.shape[1]
     low, high, enough = _limits(curves, design, per_curve)
     start, curvature = _coarse(curves, design, per_curve, low, high)
-    slope_at = _scorer(curves, 1, design, per_curve, with_slope=True)
+    slope_at = scorer(curves, 1, design, per_curve, with_slope=True)
 
     def refine(search: _Search) -> _Search:
         """A secant step on the slope, kept inside the bracket and within a factor of 2."""
@@ -267,7 +199,7 @@ def _choose(curves: Curves, design: Design, per_curve: bool) -> Array:
 def _choose_traced(curves: Curves, design: Design, per_curve: bool) -> Array:
     """The same search, differentiated through the condition that the slope is zero."""
     broken = broken_curves(curves)
-    curves, _ = sort(curves, _PLAN)
+    curves, _ = sort(curves, Plan())
     curves = _standardised(
         masked(curves, jnp.isfinite(curves.y) & jnp.isfinite(curves.x)), per_curve
     )
@@ -275,9 +207,7 @@ def _choose_traced(curves: Curves, design: Design, per_curve: bool) -> Array:
     low, high, _ = _limits(lax.stop_gradient(curves), design, per_curve)
     found = jnp.nan_to_num(jnp.log(best))
     root = lax.custom_root(
-        lambda t: _scorer(curves, 1, design, per_curve, with_slope=True)(t[None])[0].astype(
-            t.dtype
-        ),
+        lambda t: scorer(curves, 1, design, per_curve, with_slope=True)(t[None])[0].astype(t.dtype),
         found,
         solve=lambda _, t: t,
         tangent_solve=lambda linear, b: b * divide(1, bend := linear(jnp.ones_like(b)), bend > 0),

@@ -169,6 +169,8 @@ def _clean_on_device(task: Task, curves: Curves, plan: Plan) -> tuple[Array, ...
     present = jnp.isfinite(curves.y) & jnp.isfinite(curves.x)
     shape = len(curves.y), curves.queries.shape[1]
     broken = broken_curves(curves)
+    if (w := curves.weights) is not None:  # a bad weight must not reach the next curve's sums
+        curves = curves._replace(weights=jnp.where((w >= 0) & (w < np.inf), w, 0))
 
     def run(curves: Curves) -> tuple[Array, ...]:
         return tuple(

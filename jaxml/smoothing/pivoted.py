@@ -5,9 +5,10 @@ That is Gaussian elimination with pivoting: the Gram matrix is well conditioned 
 fall, and φₖ vanishes exactly when the window has fewer than k + 1 distinct points.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import combinations_with_replacement
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,108 +17,94 @@ from jax import lax
 from jaxml.arrays import Array, divide
 from jaxml.smoothing.local_fit import Design, Fit, dot, read_out, solve
 from jaxml.smoothing.sweep import sweep
-from jaxml.smoothing.windows import Curves, basis_unit, difference, filled, step_size, window
+from jaxml.smoothing.windows import (
+    Curves,
+    Points,
+    Queries,
+    difference,
+    end_to_end,
+    queries_of,
+    step_size,
+    window,
+)
 
 _TILE = 32
+
+
+class _Basis(NamedTuple):
+    query: Queries
+    nodes: Array
+    scales: Array  # of each polynomial; zero for those that the window does not support
+
+    def at(self, x: Array, shift: Array = 0) -> list[Array]:
+        unit = self.query.unit
+        products = [jnp.ones(x.shape, unit.dtype)]
+        for node in jnp.unstack(self.nodes, axis=-1)[:-1]:
+            products.append(products[-1] * ((difference(x, node, unit.dtype) + shift) / unit))
+        return [self.scales[..., k] * product for k, product in enumerate(products)]
 
 
 @partial(jax.jit, static_argnames="design")
 def fit_pivoted(curves: Curves, row: Array, column: Array, design: Design) -> Fit:
     """The fits at the listed queries. Entries with a negative column are padding."""
-    dtype, size, kernel = curves.y.dtype, design.degree + 1, design.kernel
-    x = filled(curves.x)
-
-    def listed(array: Array) -> Array:
-        return array[row % len(array), column % array.shape[1]]
-
-    q, h = listed(filled(curves.queries)), listed(curves.bandwidth)
-    unit = listed(basis_unit(curves))
-    half_width = kernel.support * h
-    lo, hi = window(curves.x, row % len(x), q.real - half_width, q.real + half_width)
-    shift = ((row - row % len(x)) * x.shape[1]).astype(lo.dtype)
-    bounds = lo + shift, jnp.where(column >= 0, hi, lo) + shift
-    points = [jnp.broadcast_to(v, curves.y.shape).ravel() for v in (x, curves.weights, curves.y)]
-    walk = partial(sweep, tile=_TILE, group=step_size() // (8 * _TILE))
-
-    def newton_basis(x: Array, shift: Array, nodes: Array, unit: Array) -> list[Array]:
-        basis = [jnp.ones(x.shape, dtype)]
-        for node in nodes[:-1]:
-            basis.append(basis[-1] * ((difference(x, node, dtype) + shift) / unit))
-        return basis
-
-    def pivot(
-        inside: Array,
-        k: Array,
-        nodes: Array,
-        q: Array,
-        h: Array,
-        unit: Array,
-        x: Array,
-        w: Array,
-        y: Array,
-    ) -> list[Array]:
-        d = difference(x, q, dtype)
-        weight = kernel(d, h) * w * inside
-        height = jnp.sqrt(weight) * abs(jnp.stack(newton_basis(x, 0, nodes, unit))[k])
-        height = jnp.where(weight > 0, height, 0)
-        return [
-            height.max(),
-            x[height.argmax()],
-            jnp.any((weight > 0) & (abs(d) <= kernel.reach * h)),
-        ]
-
-    def higher(old: Sequence[Array], new: Sequence[Array]) -> list[Array]:
-        return [
-            jnp.maximum(old[0], new[0]),
-            jnp.where(new[0] > old[0], new[1], old[1]),
-            old[2] | new[2],
-        ]
-
-    fixed, fixed_points = lax.stop_gradient(([q, h, unit], points))  # any basis gives the same fit
-
-    def add_node(nodes: Array, k: Array) -> tuple[Array, tuple[Array, Array]]:
-        per_query = [jnp.full(q.shape, k), nodes, *fixed]
-        height, node, near = walk(pivot, bounds, per_query, fixed_points, merge=higher)
-        return nodes.at[:, k].set(node), (height, near)
-
-    nodes, (heights, near) = lax.scan(
-        add_node, jnp.zeros((len(q), size), q.dtype), jnp.arange(size)
+    queries = jax.tree.map(lambda a: a[row % len(a), column % a.shape[1]], queries_of(curves))
+    half_width = design.kernel.support * queries.bandwidth
+    lo, hi = window(curves.x, row, queries.x.real - half_width, queries.x.real + half_width)
+    bounds, points = (lo, jnp.where(column >= 0, hi, lo)), end_to_end(curves)
+    # Any basis gives the same fit, so its choice needs no derivative.
+    basis = _choose_basis(design, bounds, *lax.stop_gradient((queries, points)))._replace(
+        query=queries
     )
-    scales = divide(1, heights, (heights > 0) & near).T
+    size = design.degree + 1
     pairs = list(combinations_with_replacement(range(size), 2))
 
-    def products(
-        inside: Array,
-        nodes: Array,
-        scales: Array,
-        q: Array,
-        h: Array,
-        unit: Array,
-        x: Array,
-        w: Array,
-        y: Array,
-    ) -> list[Array]:
-        k = kernel(difference(x, q, dtype), h) * inside
-        basis = [
-            jnp.where(k * w > 0, phi, 0) * scale
-            for phi, scale in zip(newton_basis(x, 0, nodes, unit), scales, strict=True)
-        ]
-        terms = [k * w * phi * y for phi in basis]
-        for weight in [k * w, k**2 * w] if design.variance_moments else [k * w]:
-            terms += [weight * basis[i] * basis[j] for i, j in pairs]
+    def products(inside: Array, basis: _Basis, near: Points) -> list[Array]:
+        d = difference(near.x, basis.query.x, near.y.dtype)
+        k = design.kernel(d, basis.query.bandwidth) * inside
+        phi = [jnp.where(k * near.w > 0, values, 0) for values in basis.at(near.x)]
+        terms = [k * near.w * values * near.y for values in phi]
+        for weight in [k, k**2] if design.variance_moments else [k]:
+            terms += [weight * near.w * phi[i] * phi[j] for i, j in pairs]
         return [term.sum() for term in terms]
-
-    sums = walk(products, bounds, [nodes, scales, q, h, unit], points)
 
     def symmetric(entries: Sequence[Array]) -> list[list[Array]]:
         upper = dict(zip(pairs, entries, strict=False))
         return [[upper.get((min(i, j), max(i, j))) for j in range(size)] for i in range(size)]
 
-    def probe(shift: Array) -> Array:
-        return jnp.stack(newton_basis(q, shift, nodes.T, unit)) * scales.T
-
+    sums = sweep(products, bounds, basis, points, _TILE, step_size() // (8 * _TILE))
+    probe: Callable[[Array], Array] = partial(basis.at, queries.x)
     for _ in range(design.derivative):
         probe = jax.jacfwd(probe)
-    solution = solve(symmetric(sums[size:]), list(probe(jnp.zeros((), dtype))))
-    solution = solution._replace(doubtful=False)
+    solution = solve(symmetric(sums[size:]), probe(jnp.zeros((), curves.y.dtype)))._replace(
+        doubtful=False
+    )
     return read_out(design, solution, dot(solution.a, sums), symmetric(sums[size + len(pairs) :]))
+
+
+def _choose_basis(
+    design: Design, bounds: tuple[Array, Array], queries: Queries, points: Points
+) -> _Basis:
+    shape = len(queries.x), design.degree + 1
+    unscaled = jnp.ones(shape, points.y.dtype)
+
+    def highest(inside: Array, wanted: tuple[Array, _Basis], near: Points) -> list[Array]:
+        """Of √(Kw)·|φₖ|: its peak, where that is, and whether any data are within reach."""
+        k, basis = wanted
+        d, h = difference(near.x, basis.query.x, near.y.dtype), basis.query.bandwidth
+        weight = design.kernel(d, h) * near.w * inside
+        height = jnp.where(weight > 0, jnp.sqrt(weight) * abs(jnp.stack(basis.at(near.x))[k]), 0)
+        reached = jnp.any((weight > 0) & (abs(d) <= design.kernel.reach * h))
+        return [height.max(), near.x[height.argmax()], reached]
+
+    def higher(old: Sequence[Array], new: Sequence[Array]) -> list[Array]:
+        node = jnp.where(new[0] > old[0], new[1], old[1])
+        return [jnp.maximum(old[0], new[0]), node, old[2] | new[2]]
+
+    def add_node(nodes: Array, k: Array) -> tuple[Array, Array]:
+        wanted = jnp.full(shape[:1], k), _Basis(queries, nodes, unscaled)
+        group = step_size() // (8 * _TILE)
+        height, node, reached = sweep(highest, bounds, wanted, points, _TILE, group, higher)
+        return nodes.at[:, k].set(node), divide(1, height, (height > 0) & reached)
+
+    nodes, scales = lax.scan(add_node, jnp.zeros(shape, queries.x.dtype), jnp.arange(shape[1]))
+    return _Basis(queries, nodes, scales.T)

@@ -30,14 +30,14 @@ def fit_by_stencil(curves: Curves, design: Design, radius: int) -> Fit:
     rows, n = y.shape
     step, h = difference(x[0, -1], x[0, 0], y.dtype) / (n - 1), curves.bandwidth[0, 0]
     if w is None:
-        gap, line = 0, _end_to_end(y, 0, radius)
+        gap, line = 0, _in_line(y, 0, radius)
         room = (
             rows if isinstance(y, jax.Array) else bucket(max(rows, min(len(line) // 256, 64)), 256)
         )
         fit = _filter(line, n, step, h, design, radius, room)
     else:
         gap = radius  # zero weights keep neighbouring curves apart
-        lines = _end_to_end(w, gap, radius), _end_to_end(y, gap, radius, times=w)
+        lines = _in_line(w, gap, radius), _in_line(y, gap, radius, times=w)
         # XLA fuses only towards one output, so a pass for each beats a pass for all.
         fields = ("value", *design.extras)
         fit = Fit(**{name: _weighted(*lines, step, h, design, radius, name) for name in fields})
@@ -46,7 +46,7 @@ def fit_by_stencil(curves: Curves, design: Design, radius: int) -> Fit:
     return jax.tree.map(lambda line: line[: rows * (n + gap)].reshape(rows, -1)[:, :n], fit)
 
 
-def _end_to_end(array: Array, gap: int, margin: int, times: Array = 1) -> Array:
+def _in_line(array: Array, gap: int, margin: int, times: Array = 1) -> Array:
     """The rows in one vector, with `gap` zeros after each and at least `margin` at either end."""
     if isinstance(array, jax.Array):
         flat = jnp.pad(jnp.pad(array * times, ((0, 0), (0, gap))).ravel(), margin)

@@ -31,21 +31,28 @@ class Walk(NamedTuple):
 
 
 def sweep(
-    term: Term,
+    term: Callable[[Array, Any, Any], Sequence[Array]],
     window: tuple[Array, Array],
-    per_block: Sequence[Array],
-    per_point: Sequence[Array],
+    blocks: Any,
+    points: Any,
     tile: int,
     group: int,
     merge: Callable[..., Sequence[Array]] | None = None,
 ) -> Sequence[Array]:
-    """For each block, the sum of `term(inside, *block, *tile)` over the tiles of its window.
+    """For each block, the sum of `term(inside, block, points)` over the tiles of its window.
 
-    `inside` marks the tile's points that belong to the window; the others must add nothing.
-    With `merge(totals, terms)` in place of the sum, there is no reverse-mode derivative.
+    `blocks` and `points` are pytrees. `inside` marks the tile's points that belong to the window;
+    the others must add nothing. With `merge(totals, terms)` in place of the sum, there is no
+    reverse-mode derivative.
     """
+    per_block, per_point = jax.tree.leaves(blocks), jax.tree.leaves(points)
+    structure = jax.tree.structure((blocks, points))
+
+    def flat_term(inside: Array, *leaves: Array) -> Sequence[Array]:
+        return term(inside, *jax.tree.unflatten(structure, leaves))
+
     kinds = (False,) * len(per_block) + (True,) * len(per_point)
-    walk = Walk(term, kinds, None, min(tile, per_point[0].shape[-1]), group)
+    walk = Walk(flat_term, kinds, None, min(tile, per_point[0].shape[-1]), group)
     run = partial(_run, merge=merge) if merge else _sweep.bind
     if group == 1 or len(window[0]) <= group:
         return run(*window, *per_block, *per_point, walk=walk)

@@ -6,16 +6,19 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxml.arrays import Array, einsum
+from jaxml.arrays import Array, matmul
 from jaxml.smoothing.local_fit import Design, Fit, dot, hankel, powers, read_out, solve_moments
 from jaxml.smoothing.sweep import sweep
 from jaxml.smoothing.windows import (
     Curves,
     Plan,
-    basis_unit,
+    Points,
+    Queries,
     blocks_of,
     difference,
+    end_to_end,
     filled,
+    queries_of,
     step_size,
     window,
 )
@@ -28,23 +31,18 @@ _FAR = 30.0  # in units; moments about a centre this far from the query are not 
 def fit_by_tiles(curves: Curves, design: Design, plan: Plan) -> Fit:
     shared = curves.share_windows and len(curves.y) >= _SHARING_PAYS_FROM
     grids, m = 1 if shared else len(curves.y), curves.queries.shape[-1]
-    x = jnp.broadcast_to(curves.x, (grids, curves.x.shape[-1]))
     asked = ~jnp.isnan(curves.queries)
-    block = (
-        plan.block * 2 if shared and len(curves.weights) == 1 and plan.block < 64 else plan.block
+    size = max(plan.block, 32) if shared and len(curves.weights) == 1 else plan.block
+    blocks, real = jax.tree.map(
+        lambda array: blocks_of(jnp.broadcast_to(array, (grids, m)), size),
+        (queries_of(curves), asked),
     )
-    queries, h, unit, real = (
-        blocks_of(jnp.broadcast_to(array, (grids, m)), block)
-        for array in (filled(curves.queries), curves.bandwidth, basis_unit(curves), asked)
-    )  # fmt: skip
-    row = jnp.arange(len(queries)) // (len(queries) // grids)
-    half_width = design.kernel.support * h
-    lo, hi = window(
-        x, row, (queries.real - half_width).min(-1), (queries.real + half_width).max(-1)
-    )
-    bounds = lo, jnp.where(real[:, 0], hi, lo)
+    row = jnp.arange(len(real)) // (len(real) // grids)
+    half_width = design.kernel.support * blocks.bandwidth
+    ends = (blocks.x.real - half_width).min(-1), (blocks.x.real + half_width).max(-1)
+    lo, hi = window(curves.x, row, *ends)
     on_grid = _on_shared_grid if shared else _on_own_grids
-    fit = on_grid(design, plan.tile, bounds, queries, h, unit, curves._replace(x=filled(x)))
+    fit = on_grid(curves, design, blocks, (lo, jnp.where(real[:, 0], hi, lo)), plan.tile)
 
     def as_rows(blocks: Array) -> Array:
         rows = jnp.moveaxis(blocks, 0, 1) if shared else blocks
@@ -55,85 +53,68 @@ def fit_by_tiles(curves: Curves, design: Design, plan: Plan) -> Fit:
 
 
 def _on_shared_grid(
-    design: Design,
-    tile: int,
-    bounds: tuple[Array, Array],
-    queries: Array,
-    h: Array,
-    unit: Array,
-    curves: Curves,
+    curves: Curves, design: Design, blocks: Queries, bounds: Array, tile: int
 ) -> Fit:
     """All curves meet the same matrices K tᵏ, with t measured from each query."""
-    x, w, wy = curves.x[0], curves.weights, curves.weights * curves.y
-    same_weights = len(w) == 1
+    points = Points(filled(curves.x)[0], curves.weights, curves.weights * curves.y)
+    same_weights = len(curves.weights) == 1
     counts = design.weight_moments, design.variance_moments
-    group = max(step_size() // (tile * max(len(wy), queries.shape[-1])) // 4, 1)
+    group = max(step_size() // (4 * tile * max(len(curves.y), blocks.x.shape[-1])), 1)
 
-    def kernel(inside: Array, q: Array, h: Array, unit: Array, x: Array) -> tuple[Array, Array]:
-        d = difference(x[:, None], q, h.dtype)
-        k = design.kernel(d, h) * inside[:, None]
-        return k, jnp.where(k > 0, d * (1 / unit), 0)
+    def kernel(inside: Array, block: Queries, x: Array) -> tuple[Array, Array]:
+        d = difference(x[:, None], block.x, block.unit.dtype)
+        k = design.kernel(d, block.bandwidth) * inside[:, None]
+        return k, jnp.where(k > 0, d * (1 / block.unit), 0)
 
-    def moments(
-        inside: Array, q: Array, h: Array, unit: Array, x: Array, w: Array, *wy: Array
-    ) -> list[Array]:
-        k, t = kernel(inside, q, h, unit, x)
-        pairs = [(w, term) for term in powers(k, t, counts[0]) + powers(k**2, t, counts[1])]
-        pairs += [(v, term) for v in wy for term in powers(k, t, design.degree + 1)]
-        return [einsum("cp,pq->cq", *pair) for pair in pairs]
+    def moments(inside: Array, block: Queries, near: Points) -> list[Array]:
+        x, w, wy = near
+        k, t = kernel(inside, block, x)
+        sums = [matmul(w, term) for term in powers(k, t, counts[0]) + powers(k**2, t, counts[1])]
+        return (
+            sums
+            if same_weights
+            else sums + [matmul(wy, term) for term in powers(k, t, design.degree + 1)]
+        )
 
-    def smoothed(
-        inside: Array, a: Array, q: Array, h: Array, unit: Array, x: Array, wy: Array
-    ) -> list[Array]:
-        k, t = kernel(inside, q, h, unit, x)
-        return [einsum("cp,pq->cq", wy, dot(a, powers(k, t, len(a))))]
+    def smoothed(inside: Array, solved: tuple[Queries, Array], near: Points) -> list[Array]:
+        (block, a), (x, _, wy) = solved, near
+        return [matmul(wy, dot(a, powers(*kernel(inside, block, x), len(a))))]
 
-    points = [x, w] if same_weights else [x, w, wy]
-    sums = sweep(moments, bounds, [queries, h, unit], points, tile, group)
-    solution = solve_moments(design, sums[: counts[0]], 0, unit[:, None], h[:, None])
+    sums = sweep(moments, bounds, blocks, points, tile, group)
+    solution = solve_moments(
+        design, sums[: counts[0]], 0, blocks.unit[:, None], blocks.bandwidth[:, None]
+    )
     if same_weights:  # a is the same for all curves, so a·b takes one product
-        a = jnp.concatenate(solution.a, axis=1)
-        [value] = sweep(smoothed, bounds, [a, queries, h, unit], [x, wy], tile, group)
+        [value] = sweep(smoothed, bounds, (blocks, solution.a), points, tile, group)
     else:
         value = dot(solution.a, sums[sum(counts) :])
     return read_out(design, solution, value, hankel(sums[counts[0] :], design.degree))
 
 
-def _on_own_grids(
-    design: Design,
-    tile: int,
-    bounds: tuple[Array, Array],
-    queries: Array,
-    h: Array,
-    unit: Array,
-    curves: Curves,
-) -> Fit:
+def _on_own_grids(curves: Curves, design: Design, blocks: Queries, bounds: Array, tile: int) -> Fit:
     """The queries of a block meet the same vectors w tᵏ, with t measured from its middle."""
-    block = queries.shape[-1]
-    centre, unit = lax.stop_gradient(queries[:, block // 2, None]), unit.max(-1, keepdims=True)
-    points = [
-        jnp.broadcast_to(v, curves.y.shape).ravel() for v in (curves.x, curves.weights, curves.y)
-    ]
-    count = design.weight_moments
+    size, count, dtype = blocks.x.shape[-1], design.weight_moments, curves.y.dtype
+    blocks = blocks._replace(unit=blocks.unit.max(-1, keepdims=True))
 
-    def position(x: Array, centre: Array, unit: Array) -> Array:
-        return jnp.clip(difference(x, centre, h.dtype) / unit, -2 * _FAR, 2 * _FAR)
+    def position(x: Array, block: Queries) -> Array:
+        middle = lax.stop_gradient(block.x[..., size // 2, None])
+        return jnp.clip(difference(x, middle, dtype) / block.unit, -2 * _FAR, 2 * _FAR)
 
-    def moments(
-        inside: Array, q: Array, h: Array, centre: Array, unit: Array, x: Array, w: Array, y: Array
-    ) -> list[Array]:
-        k = design.kernel(difference(x[:, None], q, h.dtype), h)
-        t, w = position(x, centre, unit), jnp.where(inside, w, 0)
-        pairs = [(powers(w, t, count) + powers(w * y, t, design.degree + 1), k)]
+    def moments(inside: Array, block: Queries, near: Points) -> list[Array]:
+        k = design.kernel(difference(near.x[:, None], block.x, dtype), block.bandwidth)
+        t, w = position(near.x, block), jnp.where(inside, near.w, 0)
+        sums = [
+            matmul(jnp.stack(powers(w, t, count) + powers(w * near.y, t, design.degree + 1)), k)
+        ]
         if design.variance_moments:
-            pairs.append((powers(w, t, design.variance_moments), k**2))
-        return [einsum("mp,pq->mq", jnp.stack(vectors), matrix) for vectors, matrix in pairs]
+            sums.append(matmul(jnp.stack(powers(w, t, design.variance_moments)), k**2))
+        return sums
 
-    group = max(step_size() // (tile * block), 1)
-    totals = sweep(moments, bounds, [queries, h, centre, unit], points, tile, group)
-    sums = [total[:, k] for total in totals for k in range(total.shape[1])]
-    t = position(queries, centre, unit)
-    solution = solve_moments(design, sums[:count], t, unit, h)
+    group = max(step_size() // (tile * size), 1)
+    totals = sweep(moments, bounds, blocks, end_to_end(curves), tile, group)
+    sums = [moment for total in totals for moment in jnp.unstack(total, axis=1)]
+    t = position(blocks.x, blocks)
+    solution = solve_moments(design, sums[:count], t, blocks.unit, blocks.bandwidth)
     solution = solution._replace(doubtful=solution.doubtful | (abs(t) > _FAR))
     squared_gram = hankel(sums[count + design.degree + 1 :], design.degree)
     return read_out(design, solution, dot(solution.a, sums[count:]), squared_gram)

@@ -35,6 +35,20 @@ class Curves(NamedTuple):
         return len(self.x) == len(self.queries) == len(self.bandwidth) == 1
 
 
+class Points(NamedTuple):
+    """The data of a window, or of all curves, along the last axis."""
+
+    x: Array
+    w: Array
+    y: Array
+
+
+class Queries(NamedTuple):
+    x: Array
+    bandwidth: Array
+    unit: Array  # of distance in the basis polynomials
+
+
 class Plan(NamedTuple):
     """The shapes of the compiled loops. They set the speed; any plan gives the same answer."""
 
@@ -108,7 +122,16 @@ def filled(x: Array) -> Array:
     return jnp.where(missing, jnp.where(jnp.isnan(last), 0, last), x)
 
 
-def basis_unit(curves: Curves) -> Array:
+def end_to_end(curves: Curves) -> Points:
+    arrays = filled(curves.x), curves.weights, curves.y
+    return Points(*(jnp.broadcast_to(array, curves.y.shape).ravel() for array in arrays))
+
+
+def queries_of(curves: Curves) -> Queries:
+    return Queries(filled(curves.queries), curves.bandwidth, _basis_unit(curves))
+
+
+def _basis_unit(curves: Curves) -> Array:
     """A length that keeps the powers of a distance in range. The fit does not depend on it."""
     x, q, h = filled(curves.x), filled(curves.queries), curves.bandwidth
     span = jnp.maximum(
@@ -118,18 +141,18 @@ def basis_unit(curves: Curves) -> Array:
 
 
 def window(x: Array, row: Array, low: Array, high: Array) -> tuple[Array, Array]:
-    """Ranges of x.ravel() that hold every point of each `row` from `low` to `high`."""
+    """Ranges of the curves, laid end to end, that hold each `row`'s points from `low` to `high`."""
     x, low, high = lax.stop_gradient((x.real, low, high))
     n, points = x.shape[-1], x.ravel()
     slack = 4 * jnp.finfo(x.dtype).eps * (abs(low) + abs(high)) + jnp.finfo(x.dtype).tiny
     edges = jnp.stack([low - slack, high + slack])
-    first = jnp.broadcast_to(row * n, edges.shape).astype(jnp.int32)
+    first = jnp.broadcast_to(row % len(x) * n, edges.shape).astype(jnp.int32)
 
     def bisect(bit: Array, below: Array) -> Array:
         further = jnp.minimum(below + (2 ** n.bit_length() >> bit + 1).astype(jnp.int32), first + n)
         return jnp.where(points[further - 1] < edges, further, below)
 
-    lo, hi = lax.fori_loop(0, n.bit_length(), bisect, first)
+    lo, hi = lax.fori_loop(0, n.bit_length(), bisect, first) - first + (row * n).astype(jnp.int32)
     return lo, hi
 
 

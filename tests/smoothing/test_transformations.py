@@ -84,7 +84,7 @@ def test_compiled_chunks_equal_the_host_and_isolate_a_bad_curve(x64, rng):
     x, y, w = np.arange(1000.0), rng.normal(size=(301, 1000)), rng.uniform(1, 2, (301, 1000))
     options = {"robust": 1, "return_std": True}
     expected = np.array(smooth(x, y, 1.0, weights=w, **options))
-    y[7, 7], expected[:, 7] = np.inf, np.nan
+    y[7, 7], w[9, 0], expected[:, [7, 9]] = np.inf, np.inf, np.nan
     assert_allclose(
         jax.jit(lambda y, w: smooth(x, y, 1.0, weights=w, **options))(y, w), expected, atol=1e-9
     )

@@ -4,7 +4,6 @@ import math
 import numbers
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 import jax
@@ -15,8 +14,6 @@ import numpy as np
 Array: TypeAlias = Any
 T = TypeVar("T")
 
-# GPUs round the factors of a float32 product to TF32 unless told otherwise.
-einsum = partial(jnp.einsum, precision="highest")
 
 _ALIGNMENT = 64  # JAX reads a host buffer in place only if it is aligned to this many bytes
 
@@ -38,7 +35,7 @@ def namespace(*arrays: Array) -> Any:
 
 
 def matmul(a: Array, b: Array) -> Array:
-    if namespace(a, b) is jnp:
+    if namespace(a, b) is jnp:  # GPUs round float32 factors to TF32 unless told otherwise
         return jnp.matmul(a, b, precision="highest")
     return np.dot(a, b) if a.ndim + b.ndim == 3 else a @ b  # `dot` lets other threads run
 
@@ -46,7 +43,7 @@ def matmul(a: Array, b: Array) -> Array:
 def gram(rows: Array, weights: Array) -> Array:
     """Σ w r rᵀ over the rows of a matrix, for weights that are not negative."""
     if namespace(rows, weights) is jnp:
-        return einsum("ni,nj->ij", rows * weights[:, None], rows)
+        return matmul(rows.T * weights, rows)
     scaled = rows * np.sqrt(weights)[:, None]
     return np.dot(scaled.T, scaled)  # BLAS sees the symmetry, and does half the work
 

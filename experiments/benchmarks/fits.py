@@ -37,12 +37,18 @@ def ours(X: Any, y: Any, family: str = "logistic") -> Any:
     return jaxml.fit_glm(X, y, family).params
 
 
+def with_errors(X: ndarray, y: ndarray) -> ndarray:
+    fit = jaxml.fit_glm(X, y, "logistic")
+    return np.stack([fit.params, fit.stderr], -2)
+
+
 def coefficients(model: Any, X: Any, y: Any) -> ndarray:
     return np.append(model.fit(X, y).intercept_, model.coef_)
 
 
 def by_statsmodels(design: ndarray, y: ndarray) -> ndarray:
-    return sm.Logit(y, design, check_rank=False).fit(disp=False).params
+    fit = sm.Logit(y, design, check_rank=False).fit(disp=False)
+    return np.array([fit.params, fit.bse])
 
 
 def large_peers(X: Any, y: ndarray, family: str, reference: ndarray) -> dict[str, Any]:
@@ -72,7 +78,7 @@ def targets() -> Iterator[Case]:
     X, y = examples(99, 2)
     yield Case(
         "logistic, 99 × 2",
-        partial(ours, X, y),
+        partial(with_errors, X, y),
         {"statsmodels": partial(by_statsmodels, sm.add_constant(X), y)},
         2,
         1e-6,
@@ -92,7 +98,7 @@ def targets() -> Iterator[Case]:
     designs = np.insert(X, 0, 1, -1)
     yield Case(
         "2,000 logistic fits of 200 × 4",
-        partial(ours, X, y),
+        partial(with_errors, X, y),
         {"statsmodels": lambda: list(map(by_statsmodels, designs, y))},
         15,
         1e-6,

@@ -1,6 +1,5 @@
 """Checks on a table of examples, and its trip through memory in blocks."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
@@ -48,7 +47,12 @@ def batch_shape(**shapes: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def require_finite(name: str, values: Array) -> None:
-    require(abs(values) < math.inf, name, values, "remove or fill in missing and infinite values")
+    require(
+        namespace(values).isfinite(values),
+        name,
+        values,
+        "remove or fill in missing and infinite values",
+    )
 
 
 def new_matrix(X: Any, names: Sequence[str], named: bool) -> Array:
@@ -92,7 +96,7 @@ def predict_mean(family: Family, params: Array, X: Array, offset: Array = 0) -> 
 
 def block_rows(columns: int) -> int:
     """Rows to a block: enough to keep products efficient, few enough to stay in cache."""
-    return 8192 if columns < 128 else 2048
+    return 16384 if columns < 32 else 8192 if columns < 128 else 2048
 
 
 def centred_block(X: np.ndarray, rows: slice, centre: np.ndarray, intercept: bool) -> np.ndarray:

@@ -23,6 +23,7 @@ from jaxml.arrays import (
     whole_number,
 )
 from jaxml.models.data import require_finite
+from jaxml.threads import in_threads, single_threaded_blas
 
 _BLOCK = 2**24  # distances held at once
 _CANDIDATES = (1, 2, 3, 5, 8, 12, 20, 30, 50)  # numbers of neighbours to cross-validate
@@ -100,9 +101,11 @@ class NearestCurves(_CurveModel):
         widest = max(len(self.inputs), k * max(self.inputs.shape[1], self.targets.shape[1]))
         size = max(_BLOCK // widest, 1)
         if isinstance(queries, np.ndarray):
-            return np.concatenate(
-                [work(block) for block in np.split(queries, range(size, len(queries), size))]
-            )
+            if len(queries) <= size:
+                return work(queries)
+            with single_threaded_blas():
+                blocks = np.split(queries, range(size, len(queries), size))
+                return np.concatenate(in_threads(work, blocks))
         return jax.lax.map(lambda query: work(query[None])[0], queries, batch_size=size)
 
     def _nearest(self, queries: Array, k: int) -> tuple[Array, Array]:

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.flatten_util import ravel_pytree
 
 from jaxml.arrays import Array, FitError, bucket, empty, namespace, require
 from jaxml.models.data import STREAM_FROM, require_finite
@@ -50,6 +51,19 @@ def _over_members(fit: Callable[[Problem], Any], problem: Problem) -> Any:
 @partial(jax.jit, static_argnums=(0, 1))
 def _quickly(model: Model, solver: Solver, problem: Problem) -> Estimate:
     return _over_members(partial(fit_quickly, model, solver), problem)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _one_quickly(model: Model, solver: Solver, problem: Problem) -> Array:
+    """As one vector: for a small fit, fetching seven arrays would add much of its time."""
+    return ravel_pytree(fit_quickly(model, solver, problem))[0]
+
+
+def _unpacked(vector: Array, p: int) -> Estimate:
+    v = np.array(vector)
+    counters = v[-3:].astype(np.int32)
+    numbers = v[:p], v[p:-5].reshape(p, p), v[-5, ...], v[-4, ...]
+    return Estimate(*numbers, counters[0, ...], counters[1, ...], counters[2, ...])
 
 
 @partial(jax.jit, static_argnums=(0, 1))
@@ -112,10 +126,11 @@ def fit_one(
     """Fit host data, or raise the reason why not."""
     if solver.method == "newton":
         if problem.examples.X.size >= STREAM_FROM:
-            estimate = fit_streaming(model, solver, problem)
+            estimate = Estimate(*map(np.array, fit_streaming(model, solver, problem)))
         else:
-            estimate = _quickly(model, solver, _in_buckets(problem, solver))
-        estimate = Estimate(*map(np.array, estimate))
+            estimate = _unpacked(
+                _one_quickly(model, solver, _in_buckets(problem, solver)), len(names)
+            )
         if estimate.status == Status.CONVERGED:
             return estimate
     require_finite("X", problem.examples.X)

@@ -72,7 +72,7 @@ def chunks(curves: Curves, plan: Plan, devices: int = 1) -> list[slice]:
     rows, n = len(curves.y), max(curves.y.shape[1], curves.queries.shape[1])
     same_weights = curves.weights is None or len(curves.weights) == 1
     if plan.radius and curves.at is None and (curves.weights is None or not same_weights):
-        size = 4 * step_size() // (n + plan.radius)
+        size = min(16 * step_size(), 2**24) // (n + plan.radius)
     elif curves.share_windows:  # enough curves to repay building the matrices
         enough = 256 if same_weights and not plan.reweights else 64
         size = max(step_size() // n, min(enough, 64 * step_size() // n))

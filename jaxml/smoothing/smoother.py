@@ -115,9 +115,11 @@ class _Smooth:
             noise = 1 / weight_scale
         if self.robust:  # ρ lowers the weights of good points, but not their precision
             noise = noise * WEIGHT_KEPT
-        xp = namespace(fit.value)
-        std = (safe_sqrt(fit.variance) * safe_sqrt(noise)).astype(fit.value.dtype, copy=False)
-        return fit.value, xp.where(xp.isnan(fit.value), np.nan, std)
+        xp, std = namespace(fit.value), safe_sqrt(fit.variance)
+        if np.ndim(noise) or noise != 1:
+            std = (std * safe_sqrt(noise)).astype(fit.value.dtype, copy=False)
+        missing = xp.isnan(fit.value)
+        return fit.value, xp.where(missing, np.nan, std) if xp is not np or missing.any() else std
 
 
 def _noise_variance(y: Array, w: Array, fit: Fit) -> Array:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxml.arrays import Array, bucket, einsum, empty
+from jaxml.arrays import Array, bucket, empty, matmul
 from jaxml.smoothing.local_fit import (
     Design,
     Fit,
@@ -31,9 +31,8 @@ def fit_by_stencil(curves: Curves, design: Design, radius: int) -> Fit:
     step, h = difference(x[0, -1], x[0, 0], y.dtype) / (n - 1), curves.bandwidth[0, 0]
     if w is None:
         gap, line = 0, _in_line(y, 0, radius)
-        room = (
-            rows if isinstance(y, jax.Array) else bucket(max(rows, min(len(line) // 256, 64)), 256)
-        )
+        most_rows = bucket(max(rows, min(len(line) // 256, 64)), 256)  # on the host, pad to this
+        room = rows if isinstance(y, jax.Array) else most_rows
         fit = _filter(line, n, step, h, design, radius, room)
     else:
         gap = radius  # zero weights keep neighbouring curves apart
@@ -105,17 +104,12 @@ def _filter(
     matrix = dot(solution.a, terms)
     marks = read_out(design, solution, jnp.zeros_like(index), []).value  # 0, NaN or DOUBTFUL
 
-    value = (
-        _correlate(line, matrix[radius:, radius], design.derivative % 2, chains=4) + marks[radius]
-    )
+    middle = matrix[radius:, radius]
+    value = _correlate(line, middle, design.derivative % 2, chains=4) + marks[radius]
     starts = (jnp.arange(rows) * n + jnp.array([[0], [1]]) * (n - width)).astype(jnp.int32)
-    ends = jax.vmap(jax.vmap(lambda start: lax.dynamic_slice(line, [start + radius], [width])))(
-        starts
-    )
+    cut = jax.vmap(jax.vmap(lambda start: lax.dynamic_slice(line, [start + radius], [width])))
     sides = jnp.stack([matrix[:, :radius], matrix[:, -radius:]])
-    edges = (
-        einsum("scp,spq->scq", ends, sides) + jnp.stack([marks[:radius], marks[-radius:]])[:, None]
-    )
+    edges = matmul(cut(starts), sides) + jnp.stack([marks[:radius], marks[-radius:]])[:, None]
     places = starts + jnp.array([[0], [radius + 1]], jnp.int32)
     numbers = lax.ScatterDimensionNumbers((2,), (), (0,))
     return Fit(lax.scatter(value, places[..., None], edges, numbers, mode="drop"))

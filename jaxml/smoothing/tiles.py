@@ -32,7 +32,8 @@ def fit_by_tiles(curves: Curves, design: Design, plan: Plan) -> Fit:
     shared = curves.share_windows and len(curves.y) >= _SHARING_PAYS_FROM
     grids, m = 1 if shared else len(curves.y), curves.queries.shape[-1]
     asked = ~jnp.isnan(curves.queries)
-    size = max(plan.block, 32) if shared and len(curves.weights) == 1 else plan.block
+    size = 2 * plan.block if shared and len(curves.weights) == 1 else plan.block
+    tile = plan.tile + (size - plan.block) * (plan.tile < 256)
     blocks, real = jax.tree.map(
         lambda array: blocks_of(jnp.broadcast_to(array, (grids, m)), size),
         (queries_of(curves), asked),
@@ -42,7 +43,7 @@ def fit_by_tiles(curves: Curves, design: Design, plan: Plan) -> Fit:
     ends = (blocks.x.real - half_width).min(-1), (blocks.x.real + half_width).max(-1)
     lo, hi = window(curves.x, row, *ends)
     on_grid = _on_shared_grid if shared else _on_own_grids
-    fit = on_grid(curves, design, blocks, (lo, jnp.where(real[:, 0], hi, lo)), plan.tile)
+    fit = on_grid(curves, design, blocks, (lo, jnp.where(real[:, 0], hi, lo)), tile)
 
     def as_rows(blocks: Array) -> Array:
         rows = jnp.moveaxis(blocks, 0, 1) if shared else blocks

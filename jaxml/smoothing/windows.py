@@ -62,7 +62,7 @@ class Plan(NamedTuple):
 def plan_for_width(width: float) -> Plan:
     """Loop shapes for windows that typically hold `width` points."""
     block = 8 if width < 24 else 16 if width < 192 else 64
-    tile = next((tile for tile in (32, 48, 80, 128) if tile >= width + block), 256)
+    tile = next((tile for tile in (32, 48, 80, 112, 160) if tile >= width + block), 256)
     return Plan(block, tile)
 
 
@@ -83,7 +83,7 @@ def plan_for_grid(
     widths = x.searchsorted(sample + half_width, "right") - x.searchsorted(sample - half_width)
     widths = np.sort(widths * ~np.isnan(sample))
     require_affordable(queries * widths.mean())
-    usual = min(widths[-1], 1.3 * widths[len(widths) // 2])  # a cluster takes more steps instead
+    usual = widths[len(widths) * 4 // 5]  # wider windows take more steps
     return plan_for_width(usual)._replace(ordered=ordered)
 
 

@@ -1,6 +1,7 @@
 """`minimize`: one compiled loop for every solver."""
 
-from collections.abc import Callable
+import hashlib
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -77,13 +78,28 @@ def minimize(
     boundary = Boundary(start, args)
     # The loss may close over traced values, so stay inside any trace that the caller is in.
     with jax.enable_x64((boundary.allows_float64 and not boundary.traced) or jax.enable_x64.value):
-        result = _minimize(loss, solver, start, args, max_steps, tol, rows)
+        version = _version(loss, start, args)
+        result = _minimize(loss, solver, start, args, max_steps, tol, rows, version)
         if is_traced(result):
             return result
         result = boundary.result(result)
         return replace(
             result, history=jax.tree.map(lambda a: a[: int(result.steps) + 1], result.history)
         )
+
+
+def _version(loss: Callable[..., Array], start: Any, args: Any) -> Hashable:
+    """Changes with whatever `loss` reads beside its arguments, so that no stale loop is reused."""
+    if getattr(loss, "__module__", None) == "jaxml.losses":
+        return None
+    traced = jax.make_jaxpr(lambda start, args: loss(start, *args))(start, args)
+    if is_traced(traced.consts):
+        return object()
+    digest = hashlib.sha256(str(traced.jaxpr).encode())
+    for constant in traced.consts:
+        is_key = jax.dtypes.issubdtype(constant.dtype, jax.dtypes.prng_key)
+        digest.update(np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes())
+    return digest.digest()
 
 
 def check_solver(solver: Any, max_steps: int | None, tol: float | None) -> int:
@@ -100,7 +116,7 @@ def check_solver(solver: Any, max_steps: int | None, tol: float | None) -> int:
     return whole_number("max_steps", max_steps, 0, 2**31 - 2)
 
 
-@partial(jax.jit, static_argnames=("loss", "solver", "rows"))
+@partial(jax.jit, static_argnames=("loss", "solver", "rows", "version"))
 def _minimize(
     loss: Callable[..., Array],
     solver: Any,
@@ -109,6 +125,7 @@ def _minimize(
     max_steps: Array,
     tol: Array,
     rows: int,
+    version: Hashable,
 ) -> Minimum:
     point, unravel = ravel_pytree(start)
     eps = jnp.finfo(point.dtype).eps

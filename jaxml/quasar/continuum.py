@@ -156,11 +156,8 @@ def cross_fit(
     parts = []
     for held in progress(groups):
         others = np.setdiff1d(usable, held)
-        parts.append(
-            recipe.fit(sample.take(others), spectra.ids[others])._predict(
-                sample.take(held), spectra.ids[held]
-            )
-        )
+        model = recipe.fit(sample.take(others), spectra.ids[others])
+        parts.append(model._predict(sample.take(held), spectra.ids[held]))
     order = np.argsort(np.concatenate(groups))
 
     def joined(pieces: list[Any]) -> Any:
@@ -241,9 +238,8 @@ class _Recipe:
         for held in progress(folds(ids[usable], FOLDS)):
             neighbors = self.neighbors and min(self.neighbors, int(np.sum(~held)))
             for name in names:
-                held_out[name][held] = fit_method(
-                    name, sample.take(~held), self.preparation, neighbors
-                )(sample.take(held))
+                predictor = fit_method(name, sample.take(~held), self.preparation, neighbors)
+                held_out[name][held] = predictor(sample.take(held))
         shares = blend(held_out, sample) if self.method == "auto" else {self.method: 1.0}
         band = conformal_band(
             sample.targets - self.preparation.sharpened(_mixed(held_out, shares)),

@@ -133,6 +133,16 @@ def test_the_minimum_is_differentiable_and_batches(x64):
     assert_allclose([values, slopes], [np.log(a), 1 / a])
 
 
+def test_data_that_a_loss_closes_over_may_change():
+    def loss(p):
+        return jnp.sum((p - target - shift) ** 2)
+
+    target = np.zeros(2)
+    for value, shift in ((1.0, 0.0), (2.0, 0.0), (2.0, 1e-9)):
+        target[:] = value
+        assert_allclose(minimize(loss, np.zeros(2)).params, value + shift, rtol=1e-12)
+
+
 def test_float32(data):
     result = minimize(losses.logistic, jnp.zeros(3), args=data)
     assert result.converged

@@ -8,7 +8,7 @@ demo: $(VENV)/.base
 	$(BIN)/jaxml continuum --demo -o results/demo
 
 test: lint
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+	XLA_PYTHON_CLIENT_PREALLOCATE=false $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
@@ -23,11 +23,10 @@ bench: $(VENV)/.bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE XLA_PYTHON_CLIENT_PREALLOCATE=false \
 		$(BIN)/python experiments/benchmarks/run.py $(ONLY)
 
-$(VENV)/.base: pyproject.toml
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -q -e .
-	touch $@
+EXTRA_test := [test]
+EXTRA_bench := [bench]
 
-$(VENV)/.test $(VENV)/.bench: $(VENV)/.%: $(VENV)/.base
-	$(BIN)/pip install -q -e ".[$*]"
+$(VENV)/.base $(VENV)/.test $(VENV)/.bench: $(VENV)/.%: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q -e ".$(EXTRA_$*)"
 	touch $@

@@ -22,5 +22,5 @@ def test_links_lead_somewhere():
         for target, anchor in re.findall(r"\]\(([\w./]+)#?([\w-]*)\)", path.read_text("utf-8")):
             assert (path.parent / target).exists(), (path.name, target)
             if anchor:
-                text = (path.parent / target).read_text("utf-8").lower()
+                text = (path.parent / target).read_text("utf-8").lower().replace("`", "")
                 assert f"# {anchor.replace('-', ' ')}\n" in text, (path.name, anchor)

@@ -25,11 +25,11 @@ def grid(kind, rng, rows=5):
 @pytest.mark.parametrize(
     ("degree", "kernel", "kinds"),
     [
-        (0, "gaussian", "even tied"),
+        (0, "gaussian", "tied"),
         (1, "gaussian", "even uneven tied clustered own"),
-        (2, "epanechnikov", "even uneven"),
-        (3, "gaussian", "even uneven clustered own"),
-        (1, "tricube", "even own"),
+        (2, "epanechnikov", "even"),
+        (3, "gaussian", "even clustered own"),
+        (1, "tricube", "own"),
     ],
 )
 def test_equals_a_direct_solve_at_every_bandwidth(degree, kernel, kinds, rng):

@@ -21,9 +21,9 @@ def test_sweep_has_derivatives_of_every_order_and_batches(x64, rng):
     lo, hi = jnp.array([0, 3, 5, 9, 2]), jnp.array([4, 3, 11, 11, 9])
 
     def total(a, v, lo=lo):
-        return sweep(
-            lambda inside, a, v: [(inside * jnp.sin(a * v)).sum()], (lo, hi), [a], [v], 4, 2
-        )[0]
+        return sweep(lambda inside, a, v: [(inside * jnp.sin(a * v)).sum()], (lo, hi), a, v, 4, 2)[
+            0
+        ]
 
     a, v = rng.normal(size=(3, 5)), rng.normal(size=(3, 11))
     expected = [[np.sin(a[i, j] * v[i, lo[j] : hi[j]]).sum() for j in range(5)] for i in range(3)]

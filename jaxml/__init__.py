@@ -5,6 +5,8 @@ Names load on first use, so that importing the package, or asking the command fo
 
 import lazy_loader
 
+from jaxml import forks  # noqa: F401  (it must be watching before any fork)
+
 __version__ = "0.1.0"
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -10,6 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxml.forks import require_runtime
+from jaxml.labels import require_aligned, require_numeric, require_same_rows, row_labels
+from jaxml.units import unitless
+
 # A NumPy array, a JAX array or a tracer; on the way in, anything that converts to one.
 Array: TypeAlias = Any
 T = TypeVar("T")
@@ -52,24 +56,39 @@ def as_real(name: str, value: Array) -> Array:
     """An array of real numbers, not copied if it is one already. Masked entries become NaN."""
     if type(value) is np.ndarray and value.dtype.kind in "biuf":
         return value
-    try:
+    if isinstance(value, jax.Array):
+        array = value
+    else:
+        value = unitless(name, value)
         if isinstance(value, (list, tuple)) and value and not isinstance(value[0], numbers.Number):
-            rows = [as_real(name, row) if hasattr(row, "shape") else row for row in value]
-            value = namespace(*rows).asarray(rows)
-        elif isinstance(value, (list, tuple)):
-            value = namespace(*value[:1], *value[-1:]).asarray(value)
-        elif hasattr(value, "to_numpy") and np.asarray(value).dtype == object:
-            value = value.astype("Float64").to_numpy(dtype=float, na_value=np.nan)
-        if np.ma.isMaskedArray(value):
-            value = np.ma.filled(value.astype(float_type(value)), np.nan)
-        array = value if isinstance(value, jax.Array) else np.asarray(value)
-        if array.dtype == object and value is not None:
-            array = array.astype(float)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
+            require_aligned(**{f"{name}[{i}]": row_labels(row) for i, row in enumerate(value)})
+            value = [as_real(name, row) if hasattr(row, "shape") else row for row in value]
+        require_numeric(name, value)
+        array = _as_array(name, value)
     if array.dtype.kind not in "biuf" and not jnp.issubdtype(array.dtype, jnp.floating):
         raise ValueError(f"{name} must hold real numbers, not {array.dtype}; convert it first")
     return array
+
+
+def _as_array(name: str, value: Any) -> Array:
+    try:
+        if hasattr(value, "unmasked"):  # astropy's masked arrays are not NumPy's
+            value = np.ma.masked_array(value.unmasked, value.mask)
+        if np.ma.isMaskedArray(value):
+            return np.asarray(np.ma.filled(value.astype(float_type(value)), np.nan))
+        xp = np
+        if isinstance(value, (list, tuple)) and value:
+            long_and_plain = len(value) > 100 and isinstance(value[0], numbers.Number)
+            xp = namespace(*((value[-1],) if long_and_plain else value))
+        array = xp.asarray(value)
+        if array.dtype != object or value is None:
+            return array
+        require_numeric(name, array)
+        if hasattr(value, "iloc"):
+            return value.astype("Float64").to_numpy(dtype=float, na_value=np.nan)
+        return array.astype(float)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
 
 
 def float_type(data: Array) -> np.dtype:
@@ -124,6 +143,7 @@ class Boundary:
 @contextmanager
 def eager_float64() -> Iterator[None]:
     """Allow float64 in this thread, and step out of any trace that the caller is in."""
+    require_runtime()
     with jax.enable_x64(True), jax.core.eval_context():
         yield
 
@@ -259,4 +279,5 @@ def as_arguments(args: Any) -> tuple[Any, ...]:
     def convert(leaf: Any) -> Any:
         return leaf if isinstance(leaf, (numbers.Number, jax.Array)) else as_real("args", leaf)
 
+    require_same_rows(args)
     return jax.tree.map(convert, tuple(args), is_leaf=_is_list_of_numbers)

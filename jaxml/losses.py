@@ -9,10 +9,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import solve_triangular
-from jax.scipy.stats import multivariate_normal
 
 from jaxml.arrays import Array, Boundary, as_floats, float_type, matmul, namespace, require
+from jaxml.labels import require_same_rows
+from jaxml.linalg import inverse_root
 
 __all__ = [
     "absolute",
@@ -37,6 +37,7 @@ def _loss(formula: Callable[..., Array]) -> Callable[..., Array]:
 
     @wraps(formula)
     def loss(*args: Any, **options: Any) -> Array:
+        require_same_rows([*args, *options.values()])
         args, options = tuple(map(convert, args)), {k: convert(v) for k, v in options.items()}
         boundary = Boundary(args, options)
         with boundary.computing():
@@ -142,7 +143,9 @@ def gda(params: tuple[Array, Array, Array], X: Array, y: Array) -> Array:
     _check_shapes(means.shape[1:], X, y=y)
     y = positive_class(y)
     mean = jnp.where(y[:, None] == 1, means[1], means[0])
-    log_density = multivariate_normal.logpdf(X, mean, (covariance + covariance.T) / 2)
+    root = inverse_root(jnp.asarray(covariance + covariance.T) / 2)
+    z = matmul(X - mean, root.T)
+    log_density = jnp.sum(jnp.log(jnp.diag(root)) - (z**2 + jnp.log(2 * jnp.pi)) / 2, -1)
     return -jnp.mean(log_density + y * jnp.log(prior) + (1 - y) * jnp.log1p(-prior))
 
 
@@ -165,10 +168,10 @@ def factor_model(params: tuple[Array, Array], values: Array, weights: Array) -> 
     seen = weights > 0
     residuals = jnp.where(seen, values - mean, 0)
     M, b = factor_posterior(factors, residuals, weights)
-    root = jnp.linalg.cholesky(M)
-    explained = solve_triangular(root, b[..., None], lower=True)
+    root = jax.vmap(inverse_root)(jnp.asarray(M))
+    explained = matmul(root, b[..., None])
     log_determinant = (
-        2 * jnp.log(root.diagonal(0, 1, 2)).sum()
+        -2 * jnp.log(root.diagonal(0, 1, 2)).sum()
         - jnp.log(jnp.where(seen, weights / (2 * jnp.pi), 1)).sum()
     )
     return (jnp.sum(weights * residuals**2) - jnp.sum(explained**2) + log_determinant) / (

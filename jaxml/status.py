@@ -21,12 +21,13 @@ class Status(IntEnum):
     ONE_CLASS = 7
     SEPARATED = 8
     INVALID_DATA = 9
+    SADDLE = 10
 
 
 MESSAGES = {
     Status.CONVERGED: "converged",
     Status.MAX_STEPS: "not converged within max_steps",
-    Status.STALLED: "no step lowers the loss; it may not be smooth here",
+    Status.STALLED: "no step lowers the loss; it is level or not smooth here",
     Status.DIVERGED: "the loss levels off while the parameters keep growing",
     Status.NOT_FINITE: "the loss or its derivatives are not finite",
     Status.SINGULAR: "the Hessian is singular to working precision",
@@ -34,6 +35,7 @@ MESSAGES = {
     Status.ONE_CLASS: "y holds one class only",
     Status.SEPARATED: "the outcomes are separated, so some coefficients are infinite",
     Status.INVALID_DATA: "the data are not finite, or are out of range",
+    Status.SADDLE: "the gradient vanishes, but the loss is lower close by; start elsewhere",
 }
 
 

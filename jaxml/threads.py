@@ -8,9 +8,8 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+import jax
 import numpy as np
-
-from jaxml.arrays import eager_float64
 
 THREADS = min(max(os.cpu_count() or 1, 2), 8)
 
@@ -21,14 +20,18 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(THREADS, thread_name_prefix="jaxml")
 
 
-def in_threads(work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-    """`work` on each item, in order. It must not spread work over threads itself."""
+def in_threads(work: Callable[[Any], Any], items: Sequence[Any], brief: bool = False) -> list[Any]:
+    """`work` on each item, in order. It must not spread work over threads itself.
+
+    Ctrl-C reaches a thread that waits for others, but not one that waits for compiled code. So
+    the caller's own thread takes an item only if it is the only one, and is known to be `brief`.
+    """
 
     def guarded(item: Any) -> Any:
-        with eager_float64(), np.errstate(all="ignore"):
+        with jax.enable_x64(True), jax.core.eval_context(), np.errstate(all="ignore"):
             return work(item)
 
-    return list((map if len(items) == 1 else _pool(os.getpid()).map)(guarded, items))
+    return list((map if brief and len(items) == 1 else _pool(os.getpid()).map)(guarded, items))
 
 
 @cache
@@ -38,11 +41,14 @@ def _blas() -> Any:
     return ThreadpoolController()
 
 
-_blas_lock = threading.Lock()
+@cache
+def _blas_lock(process: int) -> threading.Lock:
+    """One per process, as a fork may copy a lock that is held."""
+    return threading.Lock()
 
 
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
     """For threads that each call BLAS. Callers take turns, so that the setting is restored."""
-    with _blas_lock, _blas().limit(limits=1, user_api="blas"):
+    with _blas_lock(os.getpid()), _blas().limit(limits=1, user_api="blas"):
         yield

@@ -25,8 +25,9 @@ CALLS = {
     "loss": lambda y: jaxml.losses.squared(y[:1], y[:, None], y),
 }
 LAYERS = [
+    {"forks", "labels", "units"},
     {"arrays"},
-    {"status", "threads", "features", "hand_derived", "derivatives"},
+    {"status", "threads", "features", "hand_derived", "derivatives", "linalg", "fingerprints"},
     {"optimize", "losses"},
     {"io", "models", "smoothing"},
     {"quasar", "plots"},
@@ -58,6 +59,47 @@ def test_threads_agree_and_leave_settings_alone(rng):
     assert jnp.zeros(1).dtype == np.float32
 
 
+FORK = """
+import multiprocessing, jaxml
+def smooth(_): return jaxml.smooth([1, 2, 3], [1, 2, 3], 1)[0].round()
+def knn(_): return jaxml.fit_functional([[1.0]], [[2.0]], neighbors=1).predict([1.0])[0]
+def in_child(work):
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        try: print(pool.map_async(work, [0]).get(60)[0])
+        except RuntimeError as error: print(error)
+in_child(smooth), smooth(0), in_child(smooth), in_child(knn)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks by default")
+def test_a_forked_child_works_or_says_to_spawn():
+    output = subprocess.check_output([sys.executable, "-c", FORK], text=True, timeout=200)
+    before, after, without_jax = output.splitlines()
+    assert (before, without_jax) == ("1.0", "2.0")
+    assert '"spawn"' in after
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda X, y: jaxml.fit_glm(X, y, "logistic").stderr,
+        lambda X, y: jaxml.fit_gda(X, y).params,
+        lambda X, y: jaxml.minimize(jaxml.losses.logistic, 0 * X[0], args=(X, y)).params,
+        lambda X, y: jaxml.losses.factor_model((X[0], X.T), X, X**2),
+    ],
+    ids=["glm", "gda", "minimize", "factors"],
+)
+def test_lapack_never_sees_a_batch(call):
+    """Two batched calls at once can deadlock XLA's workers."""
+    batched = jax.jit(jax.vmap(jax.grad(lambda X, y: call(X, y).sum())))
+    text = batched.trace(jnp.ones((7, 30, 14)), jnp.ones((7, 30))).lower(
+        lowering_platforms=("cpu",)
+    )
+    calls = [line for line in text.as_text().splitlines() if "@lapack_" in line]
+    assert calls
+    assert not [line for line in calls if "tensor<7x" in line]
+
+
 COUNT_COMPILATIONS = """
 import jax, jaxml, numpy as np
 events = []
@@ -85,7 +127,7 @@ def test_nearby_shapes_and_bandwidths_compile_rarely():
         ("from jaxml import cli; cli.run(['continuum', '--help'])", "jax numpy"),
         (
             "from jaxml import smooth, fit_glm, minimize, quasar, read_spectra",
-            "matplotlib optax fitsio",
+            "matplotlib optax fitsio astropy",
         ),
     ],
 )

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxml.arrays import Array, Boundary, as_real, bucket, empty, matmul, namespace, padded, require
+from jaxml.labels import in_order_of
 from jaxml.models.families import Family
 from jaxml.threads import THREADS, in_threads, single_threaded_blas
 
@@ -57,13 +58,7 @@ def require_finite(name: str, values: Array) -> None:
 
 def new_matrix(X: Any, names: Sequence[str], named: bool) -> Array:
     """Examples to predict for, with a data frame's columns put in the order of the fit."""
-    if named and hasattr(X, "columns"):
-        found = {str(column): column for column in X.columns}
-        if missing := [name for name in names if name not in found]:
-            raise ValueError(f"X lacks the columns {', '.join(missing)}")
-        if list(map(str, X.columns)) != list(names):
-            X = X[[found[name] for name in names]]
-    data = as_real("X", X)
+    data = as_real("X", in_order_of(names, X, "X") if named else X)
     data = data[:, None] if data.ndim == 1 and len(names) == 1 else data
     if data.shape[-1:] != (len(names),):
         raise ValueError(

@@ -1,8 +1,8 @@
 """Exponential families: p(y) = b(y, φ) exp((y η - a(η)) / φ)."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax.scipy.special import gammaln, logit
 
 from jaxml.arrays import Array
+from jaxml.fingerprints import fingerprint
 from jaxml.losses import softplus
 
 
@@ -36,6 +37,19 @@ class Family:
     open_support: bool = False
     dispersion: float | None = 1.0
     stable_loss: Callable[[Array, Array], Array] | None = None
+    _version: Hashable = field(default=None, repr=False)
+
+    def as_it_stands(self) -> "Family":
+        """A key for compiled programs, which changes with any data that the functions read."""
+        if FAMILIES.get(self.name) is self:
+            return self
+
+        def everything(eta: Array, y: Array) -> tuple[Array, ...]:
+            return self.loss(eta, y), self.variance(eta), self.log_base(y, eta), self.start(y)
+
+        with jax.enable_x64(True):
+            vector = jax.ShapeDtypeStruct((1,), float)
+            return replace(self, _version=fingerprint(everything, vector, vector))
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """Pickle a built-in family by name, as its functions have none."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -22,6 +23,7 @@ from jaxml.arrays import (
     require,
     whole_number,
 )
+from jaxml.labels import in_order_of, require_aligned, row_labels
 from jaxml.models.data import require_finite
 from jaxml.threads import in_threads, single_threaded_blas
 
@@ -32,13 +34,16 @@ _HELD_OUT = 1000  # curves that cross-validation predicts, at most
 
 class _CurveModel:
     centre: Array  # the mean training input
+    names: tuple[str, ...]  # of the training inputs' columns, if they had any
 
     def _predict(self, centred: Array) -> Array:
         raise NotImplementedError
 
     def predict(self, inputs: Array) -> Array:
         """The target curve for each input curve: `(..., n)` to `(..., d)`."""
-        inputs = as_real("inputs", inputs)
+        inputs = as_real(
+            "inputs", in_order_of(self.names, inputs, "inputs") if self.names else inputs
+        )
         if inputs.shape[-1:] != self.centre.shape:
             raise ValueError(
                 f"inputs has shape {inputs.shape}, but the training inputs had {len(self.centre)}"
@@ -46,13 +51,18 @@ class _CurveModel:
             )
         require_finite("inputs", inputs)
         boundary = Boundary(self, inputs)
-        with boundary.computing():
+        with _computing(boundary):
             model, inputs = _for_speed((self, inputs))
             centred = (inputs.reshape(-1, len(self.centre)) - model.centre).astype(
                 model.centre.dtype
             )
             curves = model._predict(centred)
             return boundary.result(curves.reshape(*inputs.shape[:-1], curves.shape[-1]))
+
+
+def _computing(boundary: Boundary) -> AbstractContextManager[None]:
+    """NumPy arrays need nothing of JAX, and so work in a forked process too."""
+    return boundary.computing() if boundary.jax_arrays else nullcontext()
 
 
 def _for_speed(tree: Any) -> Any:
@@ -87,6 +97,7 @@ class NearestCurves(_CurveModel):
     table: Array  # the inputs less the centre, with their squared norms as a last column
     targets: Array
     neighbors: int = field(metadata={"static": True})
+    names: tuple[str, ...] = field(default=(), metadata={"static": True})
 
     @property
     def inputs(self) -> Array:
@@ -139,6 +150,7 @@ class LinearMap(_CurveModel):
     mean: Array
     slopes: Array
     penalty: Array
+    names: tuple[str, ...] = field(default=(), metadata={"static": True})
 
     def _predict(self, centred: Array) -> Array:
         return self.mean + matmul(centred, self.slopes)
@@ -170,6 +182,10 @@ def fit_functional(
         method,
         {"knn": partial(_knn, neighbors=neighbors), "ridge": _ridge, "mean": _mean},
     )
+    require_aligned(
+        inputs=row_labels(inputs), targets=row_labels(targets), weights=row_labels(weights)
+    )
+    names = tuple(map(str, getattr(inputs, "columns", ())))
     inputs, targets = as_real("inputs", inputs), as_real("targets", targets)
     if (
         inputs.ndim != 2
@@ -201,14 +217,13 @@ def fit_functional(
     )
     boundary = Boundary(inputs, targets, weights)
     dtype = np.result_type(boundary.dtype(inputs), boundary.dtype(targets))
-    with boundary.computing():
+    with _computing(boundary):
         inputs, targets, share = _for_speed(
             (inputs, targets.astype(dtype), (weights / weights.sum()).astype(dtype))
         )
         centre = matmul(share, inputs).astype(dtype)
-        return boundary.result(
-            fit(centre, (inputs - centre).astype(dtype, copy=False), targets, share)
-        )
+        model = fit(centre, (inputs - centre).astype(dtype, copy=False), targets, share)
+        return boundary.result(replace(model, names=names))
 
 
 def _knn(
@@ -245,8 +260,9 @@ def _knn(
 def _ridge(centre: Array, inputs: Array, targets: Array, share: Array) -> LinearMap:
     xp, mean, root = namespace(inputs), matmul(share, targets), share[:, None] ** 0.5
     X, Y = root * inputs, root * (targets - mean)
-    if len(X) > X.shape[1] and X.dtype == np.float64:  # the smallest penalty bounds the rounding
-        variances, V = xp.linalg.eigh(matmul(X.T, X))
+    # The smallest penalty bounds the rounding in XᵀX. JAX's SVD has no need of `linalg`.
+    if xp is np and len(X) > X.shape[1] and X.dtype == np.float64:
+        variances, V = np.linalg.eigh(matmul(X.T, X))
     else:
         _, singular, Vt = xp.linalg.svd(X, full_matrices=False)
         variances, V = singular**2, Vt.T

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.linalg import cho_solve
 
+from jaxml import linalg
 from jaxml.arrays import (
     Array,
     Boundary,
@@ -21,6 +21,7 @@ from jaxml.arrays import (
     padded,
 )
 from jaxml.features import column_names
+from jaxml.labels import last_labels, require_aligned, row_labels
 from jaxml.losses import positive_class
 from jaxml.models.data import (
     STREAM_FROM,
@@ -73,6 +74,7 @@ def fit_gda(X: Array, y: Array) -> GDA:
         FitError: If a single model has one class only or a singular covariance. In a batch, or
             under a JAX transformation, such a model is NaN and its `status` says why.
     """
+    require_aligned(X=row_labels(X), y=last_labels(y))
     data = as_matrix(X)
     y, names = per_example("y", y, data), column_names(X, data.shape[-1])
     batch, boundary = batch_shape(X=data.shape[:-2], y=y.shape[:-1]), Boundary(data, y)
@@ -145,12 +147,11 @@ def _estimates(moments: _Moments, rough: Array, resolution: Array) -> tuple[Arra
     constant = ~(spread > 4 * resolution * abs(means).max(0))
     scale = jnp.where(constant, 1, spread)
     correlation = covariance / jnp.outer(scale, scale)
-    slopes = (
-        cho_solve((jnp.linalg.cholesky(correlation), True), (means[1] - means[0]) / scale) / scale
-    )
+    root = linalg.inverse_root(correlation) / scale
+    slopes = matmul(matmul(root, means[1] - means[0]), root)
     bias = jnp.log(counts[1] / counts[0]) - jnp.sum(slopes * means.mean(0))
 
-    eigenvalues, axes = jnp.linalg.eigh(jax.lax.stop_gradient(correlation))
+    eigenvalues, axes = linalg.eigh(correlation)
     singular = constant.any() | (
         eigenvalues[0] < jnp.finfo(spread.dtype).eps ** 0.8 + (4 * resolution) ** 2
     )

@@ -21,6 +21,7 @@ from jaxml.arrays import (
     whole_number,
 )
 from jaxml.features import column_names
+from jaxml.labels import is_row, last_labels, require_aligned, row_labels
 from jaxml.losses import positive_class
 from jaxml.models.data import (
     STREAM_FROM,
@@ -48,12 +49,14 @@ class GLM(Outcome):
     covariance: Array
     dispersion: Array
     log_likelihood: Array
+    freedom: Array  # examples less effective parameters
     count: Array  # examples of positive weight
     steps: Array
     status: Array
     model: Model = field(metadata={"static": True})
     names: tuple[str, ...] = field(metadata={"static": True})  # of the parameters
     named: bool = field(metadata={"static": True})  # whether they came from a data frame
+    has_offset: bool = field(metadata={"static": True})
 
     @property
     def stderr(self) -> Array:
@@ -78,16 +81,23 @@ class GLM(Outcome):
         return namespace(self.params).stack([self.params - margin, self.params + margin], -1)
 
     def _freedom(self) -> np.ndarray:
-        if self.model.family.dispersion is not None or self.model.sandwich:
+        if self.model.family.dispersion is not None:
             return np.array(math.inf)
-        return np.asarray(self.count, float)[..., None] - len(self.names)
+        return np.asarray(self.freedom, float)[..., None]
 
     def predict(self, X: Array, *, offset: Array = None) -> Array:
         """The mean response; for logistic regression, the probability of the positive class."""
-        X = new_matrix(X, self.names[int(self.model.intercept) :], self.named)
-        return predict_mean(
-            self.model.family, self.params, X, as_real("offset", 0 if offset is None else offset)
-        )
+        if self.has_offset and offset is None:
+            raise ValueError(
+                "the model was fitted with an offset, so predict needs one; offset=0 gives the"
+                " mean at no offset, such as a rate per unit of exposure"
+            )
+        columns = self.names[int(self.model.intercept) :]
+        if not is_row(X, columns):
+            require_aligned(X=row_labels(X), offset=last_labels(offset))
+        X = new_matrix(X, columns, self.named)
+        offset = as_real("offset", 0 if offset is None else offset)
+        return predict_mean(self.model.family.as_it_stands(), self.params, X, offset)
 
     def summary(self, level: float = 0.95) -> str:
         """A table of the coefficients, their errors, tests and intervals."""
@@ -124,8 +134,25 @@ class GLM(Outcome):
             f"{self.model.family.name.capitalize()} regression on {self.count:,} examples:"
             f" {self.message} ({self.steps} steps)\n\n{table}\n\n"
             f"log-likelihood {self.log_likelihood:.6g}, dispersion {self.dispersion:.6g}"
-            + (", sandwich standard errors" if self.model.sandwich else "")
+            + self._note_on_errors()
         )
+
+    def _note_on_errors(self) -> str:
+        if not np.isfinite(self.params).all():
+            return ""
+        if np.isnan(self.dispersion):
+            return (
+                "\nThere are no standard errors: the fit passes through the data, and leaves no"
+                " degrees of freedom to estimate the noise. Use fewer columns, or a larger l2."
+            )
+        effective = self.count - self.freedom
+        note = f", {self.freedom:.4g} residual degrees of freedom"
+        if effective < len(self.names) - 0.005:
+            note += (
+                f"\nThe penalty leaves {effective:.3g} effective parameters. The errors allow for"
+                " its shrinkage, so the tests are conservative."
+            )
+        return note
 
 
 def fit_glm(
@@ -177,16 +204,21 @@ def fit_glm(
         raise ValueError("X has no columns and intercept is false, so there is nothing to fit")
     if family is not LOGISTIC and (is_traced(problem.cost) or np.any(problem.cost != 1)):
         raise ValueError("cost applies to logistic regression only; use weights")
-    sandwich = is_traced(problem[1:]) or bool(problem.l2.any() or (problem.cost != 1).any())
-    model, boundary = Model(family, bool(intercept), sandwich), Boundary(problem)
+    costed = is_traced(problem.cost) or bool((problem.cost != 1).any())
+    model, boundary = Model(family, bool(intercept), costed), Boundary(problem)
     with boundary.computing(), np.errstate(all="ignore"):
-        estimate = _fit(model, method, problem, boundary, names)
-    return boundary.result(GLM(*estimate, model, names, hasattr(X, "columns")))
+        current = model._replace(family=family.as_it_stands())
+        estimate = _fit(current, method, problem, boundary, names)
+    has_offset = offset is not None and (is_traced(offset) or bool(problem.examples.offset.any()))
+    return boundary.result(GLM(*estimate, model, names, hasattr(X, "columns"), has_offset))
 
 
 def _as_problem(
     family: Family, X: Array, y: Array, weights: Array, offset: Array, l2: Array, cost: Array
 ) -> Problem:
+    require_aligned(
+        X=row_labels(X), y=last_labels(y), weights=last_labels(weights), offset=last_labels(offset)
+    )
     X = as_matrix(X)
     y, m = per_example("y", y, X), X.shape[-2]
     if X.size < STREAM_FROM or X.ndim > 2 or y.ndim > 1:  # else a failed fit prompts this check

@@ -15,14 +15,17 @@ from jaxml.models.data import STREAM_FROM, require_finite
 from jaxml.models.glm_objective import Estimate, Examples, Model, Problem
 from jaxml.models.glm_solvers import Solver, fit_carefully, fit_quickly
 from jaxml.models.glm_streaming import fit_streaming
-from jaxml.models.separation import find_separation, sides
+from jaxml.models.separation import find_separation, separates
 from jaxml.status import MESSAGES, Status
 from jaxml.threads import in_threads
 
 # How many axes each field has in a single problem; any before those are batch axes.
 AXES = Problem(Examples(X=2, y=1, weights=1, offset=1), l2=0, cost=0)
+_NO_FIT = Status.COLLINEAR, Status.ONE_CLASS, Status.SEPARATED, Status.INVALID_DATA
 _CHUNK = 2**17  # entries of X
-_RESTARTS = 3
+_USUAL_STEPS = (
+    10  # most fits that converge have by then, and most others show where they are heading
+)
 
 
 def flatten_batch(problem: Problem, batch: tuple[int, ...]) -> Problem:
@@ -43,42 +46,59 @@ def _members(problem: Problem, index: Any) -> Problem:
     )
 
 
-def _over_members(fit: Callable[[Problem], Any], problem: Problem) -> Any:
+def _over_members(fit: Callable[..., Any], problem: Problem, *each: Array) -> Any:
     axes = jax.tree.map(lambda array, axes: 0 if array.ndim > axes else None, problem, AXES)
-    return jax.vmap(fit, (axes,))(problem) if jax.tree.leaves(axes) else fit(problem)
+    if not jax.tree.leaves(axes):
+        return fit(problem, *each)
+    return jax.vmap(fit, (axes, *[0] * len(each)))(problem, *each)
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _quickly(model: Model, solver: Solver, problem: Problem) -> Estimate:
-    return _over_members(partial(fit_quickly, model, solver), problem)
+def _quickly(model: Model, solver: Solver, problem: Problem, max_steps: Array) -> Any:
+    return _over_members(partial(fit_quickly, model, solver, max_steps=max_steps), problem)
+
+
+@partial(jax.jit, static_argnums=0)
+def _separated(model: Model, problem: Problem, heading: Array) -> Array:
+    def proven(member: Problem, heading: Array) -> Array:
+        return (member.l2 == 0) & separates(model, member.examples, heading)
+
+    return _over_members(proven, problem, heading)
 
 
 @partial(jax.jit, static_argnums=(0, 1))
 def _one_quickly(model: Model, solver: Solver, problem: Problem) -> Array:
-    """As one vector: for a small fit, fetching seven arrays would add much of its time."""
-    return ravel_pytree(fit_quickly(model, solver, problem))[0]
+    """As one vector: for a small fit, fetching eight arrays would add much of its time."""
+    return ravel_pytree(fit_quickly(model, solver, problem, solver.max_steps)[0])[0]
 
 
 def _unpacked(vector: Array, p: int) -> Estimate:
     v = np.array(vector)
     counters = v[-3:].astype(np.int32)
-    numbers = v[:p], v[p:-5].reshape(p, p), v[-5, ...], v[-4, ...]
+    numbers = v[:p], v[p:-6].reshape(p, p), v[-6, ...], v[-5, ...], v[-4, ...]
     return Estimate(*numbers, counters[0, ...], counters[1, ...], counters[2, ...])
 
 
 @partial(jax.jit, static_argnums=(0, 1))
 def _carefully(
-    model: Model, solver: Solver, problem: Problem, resolution: Array, restart: Array = None
-) -> Any:
-    return _over_members(
-        partial(fit_carefully, model, solver, resolution=resolution, restart=restart), problem
-    )
+    model: Model, solver: Solver, problem: Problem, resolution: Array
+) -> tuple[Estimate, Array, Array]:
+    """The estimate, whether separation is still an open question, and any collinear columns."""
+
+    def fit(member: Problem) -> tuple[Estimate, Array, Array]:
+        estimate, last = fit_carefully(model, solver, member, resolution)
+        # Minibatch convergence is measured in standard errors, which separation inflates.
+        easy = (last.status == int(Status.CONVERGED)) & (last.number == 1)
+        settled = (easy & (solver.method == "newton")) | jnp.isin(last.status, np.array(_NO_FIT))
+        return estimate, ~settled & (member.l2 == 0), last.collinear
+
+    return _over_members(fit, problem)
 
 
 @partial(jax.jit, static_argnums=(0, 1))
 def fit_on_device(model: Model, solver: Solver, problem: Problem, resolution: Array) -> Estimate:
-    """With no way to run a linear program, lost curvature is taken to mean separation."""
-    estimate, _ = _carefully(model, solver, problem, resolution)
+    """With no way to run a linear program, curvature that stays lost counts as separation."""
+    estimate, *_ = _carefully(model, solver, problem, resolution)
     flat = (estimate.status == int(Status.SINGULAR)) & np.isfinite(model.family.support).any()
     return _blanked(
         estimate._replace(status=jnp.where(flat, int(Status.SEPARATED), estimate.status)), jnp
@@ -139,7 +159,7 @@ def fit_one(
     require(
         in_range, "the largest value in column ", largest, "its square is out of range; rescale X"
     )
-    estimate, collinear = jax.tree.map(
+    estimate, unsure, collinear = jax.tree.map(
         np.array, _carefully(model, solver, _in_buckets(problem, solver), resolution)
     )
     if estimate.status == Status.COLLINEAR:
@@ -149,7 +169,7 @@ def fit_one(
             "y holds one class only (every value is at the same end of its range), so the intercept"
             " is infinite; add examples with other outcomes"
         )
-    if _may_be_separated(solver, problem, estimate) and (
+    if (unsure or estimate.status == Status.SEPARATED) and (
         found := find_separation(model, problem.examples)
     ):
         columns = ", ".join(np.array(names[int(model.intercept) :])[found.columns])
@@ -158,7 +178,6 @@ def fit_one(
             f"{kind} separation: {share} outcomes are predicted with certainty by {columns}, so the"
             " coefficients are infinite; set l2 > 0, or drop or merge those columns"
         )
-    estimate = _restarted(model, solver, problem, resolution, estimate)
     if estimate.status > Status.MAX_STEPS:
         remedy = (
             "check the data's scale and the offset"
@@ -179,24 +198,6 @@ def _collinear_message(columns: np.ndarray, count: int, size: int) -> str:
     return f"{cause}: the fit is not unique; drop a column, or set l2 > 0"
 
 
-def _may_be_separated(solver: Solver, problem: Problem, estimate: Estimate) -> bool:
-    # Minibatch convergence is measured in standard errors, which separation inflates.
-    unsure = estimate.status != Status.CONVERGED or solver.method != "newton"
-    return bool(unsure and problem.l2 == 0)
-
-
-def _restarted(
-    model: Model, solver: Solver, problem: Problem, resolution: float, estimate: Estimate
-) -> Estimate:
-    """A finite optimum exists; if the curvature has collapsed on the way, renew the basis."""
-    for _ in range(_RESTARTS):
-        if estimate.status != Status.SINGULAR:
-            break
-        retry = _carefully(model, solver, _in_buckets(problem, solver), resolution, estimate.params)
-        estimate = jax.tree.map(np.array, retry[0])
-    return estimate
-
-
 def fit_many(
     model: Model, solver: Solver, problem: Problem, resolution: float, count: int
 ) -> Estimate:
@@ -204,40 +205,41 @@ def fit_many(
     n, p = problem.examples.X.shape[-2:]
     size = min(bucket(count, 64), 2 ** max((_CHUNK // (n * (p + 1))).bit_length() - 1, 0))
 
-    def in_chunks(fit: Callable[[Problem], Estimate], members: np.ndarray) -> Estimate:
-        def work(index: np.ndarray) -> Estimate:
-            estimate = fit(_in_buckets(_members(problem, index), solver, size))
-            return jax.tree.map(lambda array: np.asarray(array)[: len(index)], estimate)
+    def in_chunks(fit: Callable[[Problem], Any], members: np.ndarray) -> Any:
+        def work(index: np.ndarray) -> Any:
+            results = fit(_in_buckets(_members(problem, index), solver, size))
+            return jax.tree.map(lambda array: np.asarray(array)[: len(index)], results)
 
         parts = in_threads(work, np.split(members, range(size, len(members), size)))
         return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
 
-    def careful(chunk: Problem) -> Estimate:
-        return _carefully(model, solver, chunk, resolution)[0]
+    def quick(max_steps: int, chunk: Problem) -> tuple[Estimate, np.ndarray]:
+        estimate, heading = _quickly(model, solver, chunk, min(max_steps, solver.max_steps))
+        status = np.array(estimate.status)
+        unsettled = ~np.isin(status, (Status.CONVERGED, *_NO_FIT))
+        # Only a fit that has left its start is known not to be collinear.
+        if (moved := unsettled & (np.asarray(estimate.steps) > 0)).any():
+            proven = moved & np.asarray(_separated(model, chunk, heading))
+            status[proven], unsettled[proven] = Status.SEPARATED, False
+        return estimate._replace(status=status), unsettled
 
-    def put(index: Any, new: Estimate) -> None:
-        for field, values in zip(estimate, new, strict=True):
-            field[index] = values
+    def careful(chunk: Problem) -> tuple[Estimate, Array]:
+        return _carefully(model, solver, chunk, resolution)[:2]
 
-    quick = solver.method == "newton"
-    estimate = in_chunks(partial(_quickly, model, solver) if quick else careful, np.arange(count))
-    if quick and len(failed := np.flatnonzero(estimate.status)):
-        put(failed, in_chunks(careful, failed))
-    settled = (estimate.status >= Status.COLLINEAR) | (
-        quick & (estimate.status == Status.CONVERGED)
-    )
-    for index in np.flatnonzero(~settled):
-        member, result = _members(problem, index), Estimate(*(field[index] for field in estimate))
-        if _may_be_separated(solver, member, result) and _is_separated(
-            model, member.examples, result.params
-        ):
+    def refit(fit: Callable[[Problem], Any], chosen: np.ndarray) -> None:
+        if len(members := np.flatnonzero(chosen)):
+            new, unsettled[members] = in_chunks(fit, members)
+            for field, values in zip(estimate, new, strict=True):
+                field[members] = values
+
+    # A chunk takes as many steps as its slowest member, so the slow ones are gathered and redone.
+    if solver.method == "newton":
+        estimate, unsettled = in_chunks(partial(quick, _USUAL_STEPS), np.arange(count))
+        refit(partial(quick, solver.max_steps), estimate.status == Status.MAX_STEPS)
+        refit(careful, unsettled)
+    else:
+        estimate, unsettled = in_chunks(careful, np.arange(count))
+    for index in np.flatnonzero(unsettled):
+        if find_separation(model, _members(problem, index).examples):
             estimate.status[index] = Status.SEPARATED
-        else:
-            put(index, _restarted(model, solver, member, resolution, result))
     return _blanked(estimate, np)
-
-
-def _is_separated(model: Model, rows: Examples, params: np.ndarray) -> bool:
-    eta = rows.X @ params[int(model.intercept) :] + params[0] * model.intercept
-    proven = np.all((sides(model, rows.y) * eta > 0) | (rows.weights == 0))
-    return bool(proven or find_separation(model, rows))

@@ -12,17 +12,21 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import cho_solve
 
 from jaxml.arrays import Array, divide, gram, matmul, namespace
+from jaxml.linalg import inverse_root
 from jaxml.models.families import Family, slope
 from jaxml.optimize.newton import Derivatives
+
+LEAST_FREEDOM = (
+    0.01  # a fit with fewer residual degrees of freedom interpolates, and shows no noise
+)
 
 
 class Model(NamedTuple):
     family: Family
     intercept: bool
-    sandwich: bool  # may there be a cost or a penalty?
+    costed: bool  # may the cost differ from 1?
 
 
 class Examples(NamedTuple):
@@ -41,7 +45,7 @@ class Problem(NamedTuple):
 class Residuals(NamedTuple):
     loss: Array  # Σ w ℓ, with no cost
     pearson: Array  # Σ w ℓ′² / ℓ″
-    scores: Array  # Σ (w c ℓ′)² z zᵀ
+    information: Array  # the variance of the gradient, if a cost makes it differ from the Hessian
 
 
 class Estimate(NamedTuple):
@@ -49,13 +53,14 @@ class Estimate(NamedTuple):
     covariance: Array
     dispersion: Array
     log_likelihood: Array
+    freedom: Array  # examples less effective parameters
     size: Array  # examples of positive weight
     steps: Array = None
     status: Array = None
 
     def with_numbers(self, change: Callable[[Array], Array]) -> "Estimate":
         """Apply `change` to the fields that are real numbers."""
-        return Estimate._make((*map(change, self[:4]), *self[4:]))
+        return Estimate._make((*map(change, self[:5]), *self[5:]))
 
 
 @partial(jax.jit, static_argnums=(0, 1))
@@ -87,8 +92,10 @@ def loss_sums(family: Family, rows: Examples, cost: Array, theta: Array) -> Deri
 def residual_sums(model: Model, rows: Examples, cost: Array, theta: Array) -> Residuals:
     loss, first, second = _terms_at(model.family, rows, cost, theta)
     pearson = divide(first**2, second, second > 0).sum()
-    scores = gram(rows.X, first**2) if model.sandwich else None
-    return Residuals((loss / namespace(loss).where(rows.y == 1, cost, 1)).sum(), pearson, scores)
+    costs = namespace(loss).where(rows.y == 1, cost, 1)
+    # A cost multiplies the odds that are fitted. Under the true odds, var(w c ℓ′) = w cost ℓ″.
+    information = gram(rows.X, cost * second / costs) if model.costed else None
+    return Residuals((loss / costs).sum(), pearson, information)
 
 
 def penalised(sums: Derivatives, total_weight: Array, penalty: Array, theta: Array) -> Derivatives:
@@ -120,12 +127,22 @@ def null_eta(family: Family, rows: Examples, cost: Array) -> Array:
 def infer(
     model: Model, problem: Problem, basis: Array, theta: Array, hessian: Array, residuals: Residuals
 ) -> Estimate:
-    """In the basis of X. The solver fills in `steps` and `status`."""
+    """In the basis of X. The solver fills in `steps` and `status`.
+
+    With H the Hessian of the summed loss, P the penalty's and J the variance of its gradient,
+
+        covariance = φ (H + P)⁻¹ (J + P) (H + P)⁻¹,    effective parameters = tr((H + P)⁻¹ H).
+
+    P in the middle allows for the bias of shrinking. Without a cost J = H, and this is mgcv's
+    φ (H + P)⁻¹.
+    """
     family, (_, y, w, _) = model.family, problem.examples
     count, total, present = jnp.sum(w > 0), w.sum(), w > 0
+    penalty, root = total * penalty_matrix(model, problem.l2, basis), inverse_root(total * hessian)
+    inverse = matmul(root.T, root)
+    freedom = (count - len(theta)).astype(theta.dtype) + jnp.sum(inverse * penalty)
     if family.dispersion is None:  # R's prior weights: an example's dispersion is φ / w
-        freedom = count - len(theta)
-        dispersion = jnp.where(freedom > 0, residuals.pearson / jnp.maximum(freedom, 1), jnp.nan)
+        dispersion = divide(residuals.pearson, freedom, freedom > LEAST_FREEDOM, jnp.nan)
         fitted = residuals.pearson / count
         base = family.log_base(y, fitted / jnp.where(present, w, 1))
     else:
@@ -135,10 +152,10 @@ def infer(
         fitted > 0, fitted, 1
     )
 
-    factor = jnp.linalg.cholesky(total * hessian)
-    bread = cho_solve((factor, True), basis.T).T
-    covariance = dispersion * matmul(bread, basis.T)
-    if model.sandwich:
-        needed = (problem.l2 > 0) | (problem.cost != 1)
-        covariance = jnp.where(needed, matmul(matmul(bread, residuals.scores), bread.T), covariance)
-    return Estimate(matmul(basis, theta), covariance, dispersion, log_likelihood, count)
+    bread = matmul(basis, inverse)
+    if model.costed:
+        covariance = matmul(matmul(bread, residuals.information + penalty), bread.T)
+    else:
+        covariance = matmul(bread, basis.T)
+    params = matmul(basis, theta)
+    return Estimate(params, dispersion * covariance, dispersion, log_likelihood, freedom, count)

@@ -7,14 +7,18 @@ import jax.numpy as jnp
 from jax import lax
 from jax.scipy.linalg import solve_triangular
 
+from jaxml import linalg
 from jaxml.arrays import Array, matmul
 from jaxml.models import glm_objective as objective
 from jaxml.models.glm_objective import Estimate, Examples, Model, Problem
+from jaxml.models.separation import separates
 from jaxml.optimize import first_order, minimize, newton
 from jaxml.optimize.loop import differentiable_minimum
 from jaxml.status import Status, first_status
 
 QUICK_FLATNESS = 1e-7  # past this, standard errors from the plain Hessian lose their sixth digit
+_ATTEMPTS = 6  # at a careful fit, each in a basis that suits where the last one ended
+_LOOK_AHEAD = 10  # Newton steps, to see where a fit is heading
 
 
 class Solver(NamedTuple):
@@ -44,81 +48,134 @@ class _Objective(NamedTuple):
         penalty = objective.penalty_matrix(self.model, self.problem.l2, self.basis)
         return objective.penalised(sums, total, penalty, theta)
 
-    def newton(self, start: Array, rule: newton.Rule) -> newton.State:
+    def solve(self, start: Array, rule: newton.Rule) -> newton.State:
         return lax.while_loop(
             lambda state: state.running,
             lambda state: newton.advance(state, self(state.trial), rule),
             newton.begin(start),
         )
 
+    def heading(self, state: newton.State) -> Array:
+        """Where the coefficients of X would be after more steps like the last."""
+        step = jnp.where(jnp.isfinite(state.step).all(), state.step, 0)
+        return matmul(self.basis, state.params + _LOOK_AHEAD * step)
+
     def infer(self, theta: Array, hessian: Array) -> Estimate:
         residuals = objective.residual_sums(self.model, self.rows, self.problem.cost, theta)
         return objective.infer(self.model, self.problem, self.basis, theta, hessian, residuals)
 
 
-def _centred(model: Model, problem: Problem, weights: Array) -> _Objective:
-    X = problem.examples.X
-    centre = lax.stop_gradient(matmul(weights / weights.sum(), X)) * model.intercept
-    Z = jnp.pad(X - centre, ((0, 0), (int(model.intercept), 0)), constant_values=1)
-    return _Objective(
-        model,
-        problem,
-        problem.examples._replace(X=Z),
-        objective.uncentring(centre, model.intercept),
-    )
+def _centred(model: Model, problem: Problem, centre: Array, whitening: Array = None) -> _Objective:
+    Z = jnp.pad(problem.examples.X - centre, ((0, 0), (int(model.intercept), 0)), constant_values=1)
+    basis = objective.uncentring(centre, model.intercept)
+    if whitening is not None:
+        Z, basis = matmul(Z, whitening), matmul(basis, whitening)
+    return _Objective(model, problem, problem.examples._replace(X=Z), basis)
 
 
-def fit_quickly(model: Model, solver: Solver, problem: Problem) -> Estimate:
-    """Newton's method on centred columns. Anything but convergence calls for `fit_carefully`."""
+def _centre(model: Model, X: Array, weights: Array) -> Array:
+    return matmul(weights / weights.sum(), X) * model.intercept
+
+
+def fit_quickly(
+    model: Model, solver: Solver, problem: Problem, max_steps: Array
+) -> tuple[Estimate, Array]:
+    """Newton's method on centred columns, and where it was heading.
+
+    Anything but convergence or a single class calls for `separates` or `fit_carefully`.
+    """
     rows = problem.examples
-    loss = _centred(model, problem, rows.weights)
+    loss = _centred(model, problem, _centre(model, rows.X, rows.weights))
     start = jnp.zeros(len(loss.basis), rows.X.dtype)
     if model.intercept:
         eta = objective.null_eta(model.family, rows, problem.cost)
         start = start.at[0].set(eta - jnp.average(rows.offset, weights=rows.weights))
-    state = loss.newton(start, solver.rule(start.dtype, QUICK_FLATNESS))
-    return loss.infer(state.params, state.here.hessian)._replace(
-        steps=state.steps, status=state.status
-    )
+    rule = solver.rule(start.dtype, QUICK_FLATNESS)._replace(max_steps=max_steps)
+    state = loss.solve(start, rule)
+    status = first_status((jnp.isinf(start[0]), Status.ONE_CLASS), otherwise=state.status)
+    estimate = loss.infer(state.params, state.here.hessian)
+    return estimate._replace(steps=state.steps, status=status), loss.heading(state)
+
+
+class Attempt(NamedTuple):
+    """A fit on columns made orthonormal by QR."""
+
+    number: Array
+    eta: Array  # where it ended
+    centre: Array
+    whitening: Array
+    collinear: Array  # marks the columns of the first collinear set
+    theta: Array
+    steps: Array
+    status: Array
 
 
 def fit_carefully(
-    model: Model, solver: Solver, problem: Problem, resolution: Array, restart: Array = None
-) -> tuple[Estimate, Array]:
-    """Fit on columns made orthonormal by QR, differentiably; also marks any collinear columns.
+    model: Model, solver: Solver, problem: Problem, resolution: Array
+) -> tuple[Estimate, Attempt]:
+    """A differentiable fit. `resolution` is the relative rounding error of X.
 
-    `resolution` is the relative rounding error of X. `restart` is an earlier try's parameters.
+    If the curvature collapses on the way with no proof of separation, as when one example lies far
+    out, the fit goes on in a new basis.
     """
-    family, fixed = model.family, lax.stop_gradient(problem)
-    X, y, w, offset = fixed.examples
-    eps, null = jnp.finfo(X.dtype).eps, objective.null_eta(family, fixed.examples, fixed.cost)
-    eta = jnp.full_like(y, jnp.where(jnp.isfinite(null), null, 0))
-    if restart is not None:
-        eta = matmul(X, restart[int(model.intercept) :]) + restart[0] * model.intercept + offset
-    curvature = (
-        jnp.where(w > 0, objective.costed_weights(y, w, fixed.cost) * family.variance(eta), 0)
-        / w.sum()
+    fixed = lax.stop_gradient(problem)
+    X, y = fixed.examples[:2]
+    null = objective.null_eta(model.family, fixed.examples, fixed.cost)
+    status = first_status(
+        (~_is_valid(model, fixed), Status.INVALID_DATA),
+        (model.intercept & ~jnp.isfinite(null), Status.ONE_CLASS),
+        otherwise=Status.SINGULAR,
     )
 
-    centred = _centred(model, problem, curvature)
+    def unfinished(last: Attempt) -> Array:
+        return (last.status == int(Status.SINGULAR)) & (last.number < _ATTEMPTS)
+
+    def again(last: Attempt) -> Attempt:
+        return _attempt(model, solver, fixed, resolution, last, unfinished(last))
+
+    eta, zero = jnp.full_like(y, jnp.where(jnp.isfinite(null), null, 0)), jnp.int32(0)
+    theta = jnp.zeros(X.shape[1] + model.intercept, X.dtype)
+    start = Attempt(zero, eta, 0 * X[0], jnp.diag(theta + 1), theta > 0, theta, zero, status)
+    last = lax.while_loop(unfinished, again, lax.stop_gradient(start))
+
+    loss = _centred(model, problem, last.centre, last.whitening)
+    theta = differentiable_minimum(
+        lambda theta: loss(theta).grad, last.theta, last.status == int(Status.CONVERGED)
+    )
+    estimate = loss.infer(theta, loss(theta).hessian)
+    return estimate._replace(steps=last.steps, status=last.status), last
+
+
+def _attempt(
+    model: Model, solver: Solver, problem: Problem, resolution: Array, last: Attempt, wanted: Array
+) -> Attempt:
+    """Under `vmap`, members for which it is not `wanted` run too; they take no steps."""
+    (X, y, w, offset), eps = problem.examples, jnp.finfo(last.eta.dtype).eps
+    curvature = objective.costed_weights(y, w, problem.cost) * model.family.variance(last.eta)
+    curvature = jnp.where(w > 0, curvature, 0) / w.sum()
+    centre, rounding = _centre(model, X, curvature), jnp.maximum(eps**0.85, 2 * resolution)
     whitening, collinear = _whitening(
-        lax.stop_gradient(centred.rows.X),
-        X,
-        curvature,
-        fixed.l2,
-        jnp.maximum(eps**0.85, 2 * resolution),
+        _centred(model, problem, centre).rows.X, X, curvature, problem.l2, rounding
     )
-    rows = centred.rows._replace(X=matmul(centred.rows.X, whitening))
-    loss = _Objective(model, problem, rows, matmul(centred.basis, whitening))
-    frozen = _Objective(model, fixed, lax.stop_gradient(rows), loss.basis)
-    start = matmul(curvature * (eta - offset), frozen.rows.X)  # the columns are orthonormal
+    loss = _centred(model, problem, centre, whitening)
+    start = matmul(curvature * (last.eta - offset), loss.rows.X)  # the columns are orthonormal
 
+    separated = False
     if solver.method == "newton":
-        state = frozen.newton(start, solver.rule(X.dtype, jnp.where(fixed.l2 > 0, 0, eps**0.8)))
-        theta, steps, status = state.params, state.steps, state.status
+        rule = solver.rule(X.dtype, jnp.where(problem.l2 > 0, 0, eps**0.8))
+        allowed = jnp.where(wanted & ~collinear.any(), solver.max_steps - last.steps, 0)
+        state = loss.solve(start, rule._replace(max_steps=allowed))
+        theta, steps, status = state.params, last.steps + state.steps, state.status
+        separated = (problem.l2 == 0) & separates(model, problem.examples, loss.heading(state))
+        # An example with almost no curvature left may still be moving, unseen by the stopping rule.
+        moves, size = abs(matmul(loss.rows.X, state.step)), 1 + abs(matmul(loss.rows.X, theta))
+        creeping = (status == int(Status.CONVERGED)) & jnp.any((w > 0) & (moves > 0.01 * size))
+        creeping &= last.number > 0
+        theta = jnp.where(creeping, theta + _LOOK_AHEAD * state.step, theta)
+        status = first_status((creeping, Status.SINGULAR), otherwise=status)
     elif solver.batch_size is None:
         result = minimize(
-            lambda theta: frozen(theta).value,
+            lambda theta: loss(theta).value,
             start,
             solver.method,
             max_steps=solver.max_steps,
@@ -126,19 +183,18 @@ def fit_carefully(
         )
         theta, steps, status = result.params, result.steps, result.status
     else:
-        theta, steps, status = _minibatches(frozen, solver, start)
+        theta, steps, status = _minibatches(loss, solver, start)
     status = first_status(
-        (~_is_valid(model, fixed), Status.INVALID_DATA),
-        (model.intercept & ~jnp.isfinite(null), Status.ONE_CLASS),
-        (collinear.any(), Status.COLLINEAR),
+        (collinear.any() & (last.number == 0), Status.COLLINEAR),
+        (separated, Status.SEPARATED),
+        (collinear.any(), Status.SINGULAR),  # the examples that keep any curvature are too few
         otherwise=status,
     )
-    theta = differentiable_minimum(
-        lambda theta: loss(theta).grad, theta, status == int(Status.CONVERGED)
-    )
-    return loss.infer(theta, loss(theta).hessian)._replace(steps=steps, status=status), collinear
+    eta = matmul(loss.rows.X, theta) + offset
+    return Attempt(last.number + 1, eta, centre, whitening, collinear, theta, steps, status)
 
 
+@linalg.unbatched
 def _whitening(
     Z: Array, X: Array, curvature: Array, l2: Array, rounding: Array
 ) -> tuple[Array, Array]:
@@ -180,7 +236,7 @@ def _minibatches(loss: _Objective, solver: Solver, start: Array) -> tuple[Array,
     theta = total / (solver.max_steps - skipped) if solver.max_steps else start
     # Noise never lets the gradient vanish, so ask for a small share of the standard errors.
     here = loss(theta)
-    remaining = matmul(loss.basis, jnp.linalg.solve(here.hessian, here.grad))
+    remaining = matmul(loss.basis, linalg.solve_positive(here.hessian, here.grad)[0])
     close = jnp.all(remaining**2 <= 0.25 * jnp.diag(loss.infer(theta, here.hessian).covariance))
     status = first_status(
         (~jnp.isfinite(here.value), Status.NOT_FINITE),

@@ -113,7 +113,7 @@ def fit_streaming(model: Model, solver: Solver, problem: Problem) -> Estimate:
     state = whole.newton(start, rule)
 
     residuals = Residuals(state.here.value * whole.total, None, None)
-    if model.sandwich or model.family.dispersion is None:
+    if model.costed or problem.l2 or model.family.dispersion is None:
         residuals = whole.sums(partial(objective.residual_sums, model), state.params)
     basis = _uncentring(centre, model.intercept)
     estimate = _infer(model, whole.problem, basis, state.params, state.here.hessian, residuals)

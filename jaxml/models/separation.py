@@ -1,14 +1,23 @@
-"""Is there a direction along which the likelihood rises for ever? A linear program decides."""
+"""Is there a direction along which the likelihood rises for ever?
+
+Newton's iterates usually point along one, which is quick to verify. A linear program decides the
+rest, and names the columns.
+"""
 
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
+from jaxml.arrays import Array, gram, matmul
+from jaxml.linalg import inverse_root
 from jaxml.models.glm_objective import Examples, Model
 
 _BATCH = 1000  # constraints added at a time
 _SLACK = 1e-9
 _PRUNED = 30  # with up to this many columns involved, try to do without each
+_CERTAIN = 5.0  # an η this far towards its example's side may be on its way to infinity
+_ROUNDINGS = 32  # a proof holds for some X within this many rounding errors of the one given
 
 
 class Separation(NamedTuple):
@@ -16,10 +25,33 @@ class Separation(NamedTuple):
     complete: bool  # all examples are predicted with certainty, rather than some
 
 
-def sides(model: Model, y: np.ndarray) -> np.ndarray:
+def sides(model: Model, y: Array) -> Array:
     """+1 where the likelihood rises as η → ∞, -1 where it does as η → -∞, and 0 elsewhere."""
     low, high = model.family.support
-    return (y == high).astype(float) - (y == low)
+    return (y == high).astype(np.int8) - (y == low)
+
+
+def separates(model: Model, rows: Examples, heading: Array) -> Array:
+    """Does a direction close to `heading`, which holds coefficients of X, prove separation?"""
+    first, present, side = int(model.intercept), rows.weights > 0, sides(model, rows.y)
+    X = jnp.pad(rows.X, ((0, 0), (first, 0)), constant_values=1) * present[:, None]
+    eps, margin = jnp.finfo(X.dtype).eps, side * matmul(X, heading)
+    finite = present & ~(margin > _CERTAIN) & jnp.any(present & ~(margin > 0))
+
+    # Take out whatever moves the examples that stay finite, working on centred columns.
+    centre = (X.sum(0) / present.sum() * first).at[0].set(0)
+    Z, d = (X - centre) * present[:, None], heading.at[0].add(jnp.sum(centre * heading))
+    root = inverse_root(gram(Z, finite) + jnp.diag(eps**0.7 * (Z**2).sum(0)))
+    for _ in range(3):
+        d -= matmul(matmul(root, matmul(finite * matmul(Z, d), Z)), root)
+    d = d.at[0].add(-jnp.sum(centre * d))
+    effect = abs(d * X).max(0)
+    d = jnp.where(effect > eps**0.5 * effect.max(), d, 0)
+
+    # However d was found, this is the proof: no example gets worse, and some get better.
+    change, rounding = matmul(X, d), _ROUNDINGS * eps * matmul(abs(X), abs(d))
+    better = side * change > rounding
+    return jnp.any(better) & jnp.all(better | (abs(change) <= rounding))
 
 
 def find_separation(model: Model, rows: Examples) -> Separation | None:
@@ -30,7 +62,7 @@ def find_separation(model: Model, rows: Examples) -> Separation | None:
     typical = np.array([np.median(abs(c[c != 0])) if c.any() else 1 for c in X.T])
     Z = np.c_[np.ones((len(X), int(model.intercept))), X / typical]
     length = np.linalg.norm(Z, axis=1, keepdims=True)
-    Z *= np.where(side == 0, 1, side)[:, None] / np.where(length > 0, length, 1)
+    Z *= np.where(side == 0, 1.0, side)[:, None] / np.where(length > 0, length, 1)
     price = (np.arange(Z.shape[1]) >= model.intercept) + 1e-6
     direction = _direction(Z, side == 0, price, margin=0)
     if direction is None:

@@ -24,6 +24,8 @@ class State(NamedTuple):
     solver_state: Any
     peak: Array  # as in Newton's state, over the checks so far
     was_plain: Array
+    step: Array  # the Newton step at the last check
+    plain: Array  # whether the Hessian there is known to be positive definite
     next_check: Array
     steps: Array
     status: Array
@@ -51,6 +53,8 @@ def begin(start: Array, solver_state: Any) -> State:
     return State(
         start,
         solver_state,
+        jnp.zeros_like(start),
+        jnp.bool_(False),
         jnp.zeros_like(start),
         jnp.bool_(False),
         zero,
@@ -105,7 +109,7 @@ def _check(
         path = params - start
         curved = (state.steps == 0) | (jnp.vdot(path, linear(path)[1]) > eps * abs(value))
         size = jnp.linalg.norm(params) + 1e-4 * jnp.linalg.norm(path)
-        return curved & (jnp.linalg.norm(step) <= rule.tol * size), state
+        return curved & (jnp.linalg.norm(step) <= rule.tol * size), state._replace(step=step)
     here = newton.Derivatives(*jax.value_and_grad(loss)(params), jax.hessian(loss)(params))
     verdict = newton.advance(
         newton.begin(params)._replace(start=start, peak=state.peak), here, rule
@@ -114,4 +118,9 @@ def _check(
         verdict.plain | ~state.was_plain
     )
     at_minimum = curved & (verdict.status == int(Status.CONVERGED))
-    return at_minimum, state._replace(peak=verdict.peak, was_plain=state.was_plain | verdict.plain)
+    return at_minimum, state._replace(
+        peak=verdict.peak,
+        was_plain=state.was_plain | verdict.plain,
+        step=verdict.step,
+        plain=verdict.plain,
+    )

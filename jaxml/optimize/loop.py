@@ -1,6 +1,5 @@
 """`minimize`: one compiled loop for every solver."""
 
-import hashlib
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,17 +11,22 @@ import numpy as np
 from jax import lax
 from jax.flatten_util import ravel_pytree
 
+from jaxml import linalg, losses
 from jaxml.arrays import (
     Array,
     Boundary,
     as_arguments,
     as_floats,
     is_traced,
+    matmul,
     require_memory,
     whole_number,
 )
+from jaxml.fingerprints import fingerprint
+from jaxml.forks import require_runtime
 from jaxml.optimize import first_order, newton
-from jaxml.status import Outcome, Status
+from jaxml.optimize.saddles import is_saddle
+from jaxml.status import Outcome, Status, first_status
 
 MAX_NEWTON_PARAMETERS = 10_000
 
@@ -75,6 +79,7 @@ def minimize(
         )
     rows = max_steps + 1 if history else 0
     require_memory("the history", 8 * rows * size)
+    require_runtime()
     boundary = Boundary(start, args)
     # The loss may close over traced values, so stay inside any trace that the caller is in.
     with jax.enable_x64((boundary.allows_float64 and not boundary.traced) or jax.enable_x64.value):
@@ -90,16 +95,14 @@ def minimize(
 
 def _version(loss: Callable[..., Array], start: Any, args: Any) -> Hashable:
     """Changes with whatever `loss` reads beside its arguments, so that no stale loop is reused."""
-    if getattr(loss, "__module__", None) == "jaxml.losses":
+    if any(loss is getattr(losses, name) for name in losses.__all__):
         return None
-    traced = jax.make_jaxpr(lambda start, args: loss(start, *args))(start, args)
-    if is_traced(traced.consts):
-        return object()
-    digest = hashlib.sha256(str(traced.jaxpr).encode())
-    for constant in traced.consts:
-        is_key = jax.dtypes.issubdtype(constant.dtype, jax.dtypes.prng_key)
-        digest.update(np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes())
-    return digest.digest()
+
+    def value_and_pullback(params: Any, args: Any) -> Any:
+        value, pull_back = jax.vjp(lambda params: loss(params, *args), params)
+        return value, pull_back(value)
+
+    return fingerprint(value_and_pullback, start, args)
 
 
 def check_solver(solver: Any, max_steps: int | None, tol: float | None) -> int:
@@ -174,9 +177,9 @@ def _minimize(
 
     def recorded(carry: tuple[Any, Array]) -> tuple[Any, Array]:
         state = step(carry[0])
-        return state, carry[1].at[jnp.maximum(state.steps, 0)].set(state.params) if rows else carry[
-            1
-        ]
+        if not rows:
+            return state, carry[1]
+        return state, carry[1].at[jnp.maximum(state.steps, 0)].set(state.params)
 
     iterates = jnp.full((rows, len(point)), jnp.nan, point.dtype).at[:1].set(point)
     state, iterates = lax.stop_gradient(
@@ -184,13 +187,19 @@ def _minimize(
             lambda carry: carry[0].status == int(Status.RUNNING), recorded, (state, iterates)
         )
     )
+    saddle = lax.cond(
+        state.status == int(Status.CONVERGED),
+        lambda: is_saddle(
+            flat_loss, lax.stop_gradient(point), state.params, state.step, state.plain
+        ),
+        lambda: jnp.bool_(False),
+    )
+    status = first_status((saddle, Status.SADDLE), otherwise=state.status)
     params = differentiable_minimum(
-        jax.grad(flat_loss), state.params, state.status == int(Status.CONVERGED)
+        jax.grad(flat_loss), state.params, status == int(Status.CONVERGED)
     )
     history = jax.vmap(unravel)(iterates) if rows else None
-    return Minimum(
-        unravel(params), flat_loss(params), jnp.maximum(state.steps, 0), state.status, history
-    )
+    return Minimum(unravel(params), flat_loss(params), jnp.maximum(state.steps, 0), status, history)
 
 
 def differentiable_minimum(
@@ -200,6 +209,6 @@ def differentiable_minimum(
 
     def solve(hessian_times: Callable[[Array], Array], b: Array) -> Array:
         hessian = jnp.where(found, jax.jacfwd(hessian_times)(b), np.nan)
-        return jnp.linalg.solve(hessian, b)
+        return matmul(linalg.inverse(hessian), b)
 
     return lax.custom_root(gradient, lax.stop_gradient(params), lambda _, params: params, solve)

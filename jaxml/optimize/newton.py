@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
-from jax.scipy.linalg import cho_solve
 
+from jaxml import linalg
 from jaxml.arrays import Array, matmul
 from jaxml.status import Status, first_status
 
@@ -122,13 +122,17 @@ def _move(old: State, here: Derivatives, rule: Rule) -> State:
     only_noise = steady & (gain <= 8 * limits.eps * abs(here.value)) & _is_slight(new, rule)
     negligible = limits.eps**0.6 * jnp.minimum(abs(here.value), start_value - here.value)
     idle = steady & (gain <= negligible + limits.tiny**0.5)
-    drifting = jnp.where(idle & (rule.flatness is None), old.drifting + 1, 0)
+    # Slow progress along a valley is no drift, unless it leads outwards or is dying away.
+    growing = jnp.sum(params**2) > jnp.maximum(jnp.sum(old.params**2), jnp.sum(old.start**2))
+    fading = gain <= -0.7 * _dot(old.here.grad, old.step) + limits.tiny**0.5
+    drifting = jnp.where(idle & (growing | fading) & (rule.flatness is None), old.drifting + 1, 0)
 
     converged = trusted & (small | only_noise)
     status = first_status(
         (converged, Status.CONVERGED),
         (~plain & (rule.flatness is not None), Status.SINGULAR),
-        (drifting >= 3, Status.DIVERGED),
+        ((drifting >= 3) & growing, Status.DIVERGED),
+        (drifting >= 3, Status.STALLED),
         (new.steps >= rule.max_steps, Status.MAX_STEPS),
         otherwise=Status.RUNNING,
     )
@@ -140,9 +144,8 @@ def _move(old: State, here: Derivatives, rule: Rule) -> State:
 def newton_step(here: Derivatives, curvature: Array, flatness: Array) -> tuple[Array, Array]:
     """-H⁻¹g by Cholesky's method, and whether H is safely positive definite."""
     scale = jnp.sqrt(curvature)
-    factor = lax.linalg.cholesky(here.hessian / jnp.outer(scale, scale), symmetrize_input=False)
-    step = -cho_solve((factor, True), here.grad / scale) / scale
-    return step, jnp.all((jnp.diag(factor) ** 2 > flatness) & jnp.isfinite(step))
+    step, pivots = linalg.solve_positive(here.hessian / jnp.outer(scale, scale), -here.grad / scale)
+    return step / scale, jnp.all((pivots > flatness) & jnp.isfinite(step / scale))
 
 
 def _safeguarded_step(params: Array, here: Derivatives) -> tuple[Array, Array]:
@@ -150,7 +153,7 @@ def _safeguarded_step(params: Array, here: Derivatives) -> tuple[Array, Array]:
     show a minimum."""
     limits, curvature = jnp.finfo(params.dtype), abs(jnp.diag(here.hessian))
     scale = jnp.sqrt(jnp.where(curvature > limits.tiny**0.5, curvature, 1))
-    eigenvalues, axes = jnp.linalg.eigh(here.hessian / jnp.outer(scale, scale))
+    eigenvalues, axes = linalg.eigh(here.hessian / jnp.outer(scale, scale))
     floor = 8 * limits.eps**0.5 * abs(eigenvalues).max()
     slopes = matmul(here.grad / scale, axes)
     moves = -slopes / jnp.maximum(abs(eigenvalues), floor)

@@ -14,6 +14,7 @@ from jaxml.io.spectra import Spectra
 from jaxml.quasar.forest import LYMAN_BETA, OpticalDepth, becker_2013
 from jaxml.quasar.methods import METHODS, Band, Predictor, blend, conformal_band, fit_method, folds
 from jaxml.quasar.preparation import Preparation, Sample, grid
+from jaxml.units import in_angstroms
 
 FOLDS = 5
 MAX_WINDOW = 5000  # Å, across both windows
@@ -204,6 +205,7 @@ class _Recipe:
             raise ValueError(f"predict {predict} and given {given} overlap; keep them apart")
         if np.ptp([*predict, *given]) > MAX_WINDOW:
             raise ValueError(f"predict and given may span at most {MAX_WINDOW} Å together")
+        bandwidth = in_angstroms("bandwidth", bandwidth)
         if not isinstance(bandwidth, numbers.Real) or not 0 < float(bandwidth) < math.inf:
             raise ValueError(f"bandwidth must be a positive number of Å; got {bandwidth!r}")
         if not 0 < level < 1:
@@ -260,7 +262,7 @@ class _Recipe:
 
 
 def _window(name: str, window: Any) -> tuple[float, float]:
-    ends = np.asarray(window, float)
+    ends = np.asarray(in_angstroms(name, window), float)
     if ends.shape != (2,) or not 0 < ends[0] <= ends[1] - 4 < math.inf:
         raise ValueError(
             f"{name} must be (low, high) in rest-frame Å, at least 4 Å wide; got {window!r}"

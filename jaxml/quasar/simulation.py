@@ -6,6 +6,7 @@ from scipy.ndimage import gaussian_filter1d
 from jaxml.arrays import Array, require_memory, whole_number
 from jaxml.io.spectra import Spectra
 from jaxml.quasar.forest import LYMAN_ALPHA, OpticalDepth, becker_2013
+from jaxml.units import in_angstroms, in_unit
 
 _LIGHT = 299_792.458  # km/s
 # Round values typical of composite spectra. Columns: centre (Å), equivalent width (Å), σ (km/s),
@@ -66,6 +67,7 @@ def simulate(
         whole_number("count", count, 1),
         np.random.default_rng(whole_number("seed", seed, 0)),
     )
+    redshift_error = in_unit("redshift_error", redshift_error, "km/s")
     if not 0 < snr < np.inf or not 0 <= redshift_error < 1e4:
         raise ValueError(
             "snr must be positive and finite, and redshift_error from 0 to 10,000 km/s"
@@ -81,7 +83,7 @@ def simulate(
         wavelength = (
             np.arange(1000.0, 1600) if redshift is None else 10 ** (np.arange(35520, 40120) / 1e4)
         )
-    grid = np.asarray(wavelength, float)
+    grid = np.asarray(in_angstroms("wavelength", wavelength), float)
     if grid.ndim != 1 or len(grid) < 2 or not (np.diff(grid, prepend=0) > 0).all():
         raise ValueError("wavelength must be a vector of positive, increasing values")
     require_memory("these spectra", 24 * count * len(grid))

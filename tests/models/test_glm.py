@@ -1,4 +1,5 @@
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +15,9 @@ from numpy.testing import assert_allclose
 from sklearn.linear_model import LogisticRegression
 
 from jaxml import Family, FitError, Status, fit_glm, losses
-from jaxml.models import glm_objective
+from jaxml.models import glm_batches, glm_objective
 from jaxml.models.families import FAMILIES
+from jaxml.models.separation import find_separation
 
 PEERS = {
     "gaussian": sm.families.Gaussian,
@@ -134,7 +136,7 @@ def test_streamed_fit(family, rng):
 
 
 @pytest.mark.parametrize("m", [200, 180_000])
-def test_penalty_cost_and_sandwich_errors(m, rng):
+def test_penalty_cost_and_their_errors(m, rng):
     X, y = simulated("logistic", rng, m)
     w, Z = rng.uniform(0.2, 3, m), sm.add_constant(X)
     fit = fit_glm(X, y, "logistic", weights=w, l2=0.1, cost=3)
@@ -143,10 +145,11 @@ def test_penalty_cost_and_sandwich_errors(m, rng):
     )
     assert_allclose(fit.params, np.r_[sklearn.intercept_, sklearn.coef_[0]], rtol=1e-7)
     p, cw = fit.predict(X), w * (1 + 2 * y)
-    bread = np.linalg.inv((Z.T * cw * p * (1 - p)) @ Z + 0.1 * w.sum() * np.diag([0, 1, 1, 1]))
-    assert_allclose(
-        fit.stderr**2, np.diag(bread @ (Z.T * (cw * (p - y)) ** 2) @ Z @ bread), rtol=1e-6
-    )
+    penalty = 0.1 * w.sum() * np.diag([0, 1, 1, 1])
+    bread = np.linalg.inv((Z.T * cw * p * (1 - p)) @ Z + penalty)
+    true = p / (p + 3 * (1 - p))  # the cost triples the odds
+    meat = (Z.T * w * (true * (3 * (1 - p)) ** 2 + (1 - true) * p**2)) @ Z + penalty
+    assert_allclose(fit.stderr**2, np.diag(bread @ meat @ bread), rtol=1e-6)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -178,6 +181,16 @@ def test_a_users_gamma_family(rng):
         expected = sm.GLM(y, sm.add_constant(X), sm.families.Gamma()).fit(tol=1e-13)
     fit = fit_glm(X, y, gamma)
     assert_allclose([-fit.params, fit.stderr], [expected.params, expected.bse], rtol=1e-6)
+
+
+def test_a_family_may_read_data_that_change(rng):
+    X, y = simulated("poisson", rng)
+    family = Family("scaled", lambda eta: scale * jnp.exp(eta), lambda y, _: 0 * y, jnp.log)
+    expected = peer(X, y, "poisson")
+    for scale in (1.0, 2.0):
+        fit = fit_glm(X, y, family)
+        assert fit.params[0] == pytest.approx(expected.params[0] - np.log(scale))
+        assert_allclose(fit.predict(X), expected.predict())
 
 
 def test_optax_and_minibatch_solvers(rng):
@@ -252,11 +265,42 @@ def test_a_fit_survives_pickling(rng):
     assert_allclose(pickle.loads(pickle.dumps(fit)).predict(X), fit.predict(X))
 
 
+traced_logistic = jax.jit(lambda X, y: fit_glm(X, y, "logistic"))
+
+
 def test_float32_under_jit(rng):
     X, y = simulated("logistic", rng)
-    fit = jax.jit(lambda X: fit_glm(X, y, "logistic"))(jnp.asarray(X))
+    fit = traced_logistic(X, y)
     assert fit.converged
     assert_allclose(fit.params, peer(X, y, "logistic").params, atol=1e-5)
+
+
+@pytest.mark.parametrize("far", [1e4, 1e9])
+def test_one_far_example_is_not_separation(far, rng):
+    X, y = simulated("logistic", rng)
+    expected = peer(X[1:], y[1:], "logistic").params
+    X[0], y[0] = [far * np.sign(expected[1]), 0, 0], 1
+    assert_allclose(fit_glm(jnp.asarray(X), y, "logistic").params, expected, atol=1e-4)
+    assert_allclose(traced_logistic(X, y).params, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("family", ["logistic", "poisson"])
+def test_many_separated_members_need_no_linear_program(family, rng, monkeypatch):
+    X = rng.integers(0, 3, (20_000, 12, 2)) * 1.0
+    y = rng.poisson(np.exp(X @ [1, -1.5] - 1))
+    y = np.minimum(y, 1) if family == "logistic" else y
+    asked = []
+    monkeypatch.setattr(
+        glm_batches, "find_separation", lambda *a: asked.append(a) or find_separation(*a)
+    )
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(lambda _: fit_glm(X, y, family).status, range(2))
+    assert (first == second).all()
+    assert len(asked) < 0.02 * (first == Status.SEPARATED).sum()
+    model = glm_objective.Model(FAMILIES[family], True, False)
+    for i in np.flatnonzero(np.isin(first, [Status.CONVERGED, Status.SEPARATED]))[:200]:
+        found = find_separation(model, glm_objective.Examples(X[i], y[i], np.ones(12), 0))
+        assert (found is not None) == (first[i] == Status.SEPARATED)
 
 
 def test_fits_with_no_answer_say_why(rng):

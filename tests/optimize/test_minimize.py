@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from jaxml import Status, hand_derived, losses, minimize
+from jaxml.optimize import loop
 
 LBFGS = optax.lbfgs()
 
@@ -141,6 +142,57 @@ def test_data_that_a_loss_closes_over_may_change():
     for value, shift in ((1.0, 0.0), (2.0, 0.0), (2.0, 1e-9)):
         target[:] = value
         assert_allclose(minimize(loss, np.zeros(2)).params, value + shift, rtol=1e-12)
+
+
+@pytest.mark.parametrize("simplified", [False, True])
+def test_data_inside_an_inner_jit_or_a_derivative_rule_may_change(simplified):
+    def loss(p):
+        pulled = jax.custom_jvp(lambda p: 0 * p)
+        pulled.defjvps(lambda dp, _, p: -2 * pull * dp)
+        return jax.jit(lambda p: jnp.sum((p - target) ** 2))(p) + 0 * pulled(p).sum()
+
+    versions = []
+    with jax._src.config.use_simplified_jaxpr_constants(simplified):
+        for value, pull in ((1.0, 0.0), (1.0, 0.0), (2.0, 0.0), (2.0, 1.0)):
+            target = np.full(40, value)
+            versions.append(loop._version(loss, np.zeros(40), ()))
+            if pull == 0:
+                assert_allclose(minimize(loss, np.zeros(40)).params, value)
+    assert versions[0] == versions[1]
+    assert len(set(versions)) == 3
+
+
+def stationary(p, weights):
+    x, y, z = p
+    terms = [x**3 + y**2 + z**2, y**2 + z**2 - x**4, (x * y * z - 1) ** 2, jnp.sum(p**4), 1]
+    return weights @ jnp.array(terms)
+
+
+@pytest.mark.parametrize("solver", ["newton", LBFGS], ids=["newton", "lbfgs"])
+def test_a_flat_point_is_a_minimum_only_if_nothing_near_is_lower(solver):
+    def run(term, start, lift=0.0):
+        weights = np.eye(5)[term] + lift * np.eye(5)[4]
+        return minimize(stationary, np.array(start, float), solver, args=(weights,), max_steps=300)
+
+    for lift in (0.0, 1.0):
+        assert not run(0, [1, 0, 0], lift).converged
+        assert not run(1, [0, 1, 0], lift).converged
+        assert run(1, [0, 0, 0], lift).status == run(2, [0, 0, 0], lift).status == Status.SADDLE
+        assert run(2, [1, 1, 1], lift).converged
+        assert run(3, [0, 0, 0], lift).converged
+    assert run(4, [1, 2, 3]).converged
+
+
+def test_a_network_with_weight_decay_does_not_diverge(rng):
+    def loss(p, X, y):
+        misfit = jnp.tanh(X @ p["in"] + p["bias"]) @ p["out"] - y
+        return jnp.mean(misfit**2) + losses.l2_penalty(p, 2e-3)
+
+    for _ in range(8):
+        X = rng.normal(size=(100, 2)).astype(np.float32)
+        shapes = {"in": (2, 6), "bias": 6, "out": 6}
+        start = {name: jnp.asarray(rng.normal(size=shape)) for name, shape in shapes.items()}
+        assert minimize(loss, start, args=(X, np.sin(X[:, 0]))).converged
 
 
 def test_float32(data):

@@ -1,0 +1,106 @@
+"""Factorisations that are safe under `vmap`.
+
+On a CPU, jaxlib shares a batch of LAPACK calls among XLA's workers, and waits for them on one of
+those same workers. Two such calls at once can leave no worker free, and then neither returns. So
+LAPACK never sees a batch: this package's factorisations go through here.
+"""
+
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.custom_batching import custom_vmap
+from jax.scipy.linalg import cho_solve, solve_triangular
+
+from jaxml.arrays import Array, matmul
+
+_SMALL = 6  # rows; a batch of such matrices is quicker to eliminate than to hand to LAPACK
+
+
+def unbatched(function: Callable[..., Any], small: Any = None) -> Callable[..., Any]:
+    """`function`, with no derivative, and applied to one member at a time under `vmap` on a CPU.
+
+    `small` gives the same result without LAPACK, for when the first argument is a small matrix.
+    """
+    guarded = custom_vmap(function)
+
+    @guarded.def_vmap
+    def _(size: int, batched: list[bool], *arrays: Array) -> tuple[Any, Any]:
+        members = [
+            array if varies else jnp.broadcast_to(array, (size, *jnp.shape(array)))
+            for array, varies in zip(arrays, batched, strict=True)
+        ]
+
+        def on_cpu() -> Any:
+            if small and members[0].shape[1] <= _SMALL:
+                return jax.vmap(small)(*members)
+            return lax.map(lambda member: guarded(*member), members)
+
+        results = lax.platform_dependent(cpu=on_cpu, default=lambda: jax.vmap(function)(*members))
+        return results, jax.tree.map(lambda _: True, results)
+
+    return wraps(function)(lambda *arrays: guarded(*lax.stop_gradient(arrays)))
+
+
+def _inverse_root_by_elimination(matrix: Array) -> Array:
+    """Row operations take [A, I] to [Lᵀ, L⁻¹]."""
+    n = len(matrix)
+    index = jnp.arange(n)[:, None]
+
+    def eliminate(k: Array, rows: Array) -> Array:
+        pivot = rows[k] * jnp.where(rows[k, k] > 0, lax.rsqrt(rows[k, k]), jnp.nan)
+        below = rows - pivot[:n, None] * pivot
+        return jnp.where(index < k, rows, jnp.where(index == k, pivot, below))
+
+    start = jnp.concatenate([matrix, jnp.eye(n, dtype=matrix.dtype)], 1)
+    return lax.fori_loop(0, n, eliminate, start)[:, n:]
+
+
+@partial(unbatched, small=_inverse_root_by_elimination)
+def _inverse_root(matrix: Array) -> Array:
+    identity = jnp.eye(len(matrix), dtype=matrix.dtype)
+    return solve_triangular(jnp.linalg.cholesky(matrix), identity, lower=True)
+
+
+@jax.custom_jvp
+def inverse_root(matrix: Array) -> Array:
+    """W = L⁻¹ for A = L Lᵀ, so that A⁻¹ = WᵀW and log det A = -2 Σ log Wᵢᵢ.
+
+    It holds NaN unless A is positive definite.
+    """
+    return _inverse_root(matrix)
+
+
+@inverse_root.defjvp
+def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """W A Wᵀ = I stays true, and W stays lower triangular."""
+    root, change = inverse_root(*primals), (tangents[0] + tangents[0].T) / 2
+    whitened = matmul(matmul(root, change), root.T)
+    return root, -matmul(jnp.tril(whitened) - jnp.diag(jnp.diag(whitened)) / 2, root)
+
+
+def _solve_by_elimination(matrix: Array, vector: Array) -> tuple[Array, Array]:
+    root = _inverse_root_by_elimination(matrix)
+    return matmul(matmul(root, vector), root), jnp.diag(root) ** -2
+
+
+@partial(unbatched, small=_solve_by_elimination)
+def solve_positive(matrix: Array, vector: Array) -> tuple[Array, Array]:
+    """A⁻¹b for a positive definite A, and the pivots of its elimination."""
+    factor = lax.linalg.cholesky(matrix, symmetrize_input=False)
+    return cho_solve((factor, True), vector), jnp.diag(factor) ** 2
+
+
+eigh = unbatched(lambda matrix: tuple(jnp.linalg.eigh(matrix)))
+_inverse = unbatched(jnp.linalg.inv)
+
+
+@jax.custom_jvp
+def inverse(matrix: Array) -> Array:
+    return _inverse(matrix)
+
+
+inverse.defjvps(lambda change, result, _: -matmul(matmul(result, change), result))

@@ -1,0 +1,88 @@
+"""Where the Hessian is singular, a small Newton step does not show a minimum: think of x³ or -x⁴.
+
+So the loss itself is followed outwards, along the last step and the flattest directions. It is no
+minimum if it falls faster and faster along one of them before it has clearly risen. No finite test
+settles every case, but this one cannot reject the minimum of a convex loss.
+"""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxml import linalg
+from jaxml.arrays import Array, matmul
+
+_PAST = 128  # steps: Newton's method on xᵏ stops k steps short of zero
+_STARTS = 8  # random vectors to find flat directions from, and as many coordinate axes
+_LANCZOS_STEPS = 32
+_RUNGS = 48  # distances along each direction, a factor of 2 apart
+
+
+def is_saddle(
+    loss: Callable[[Array], Array], start: Array, params: Array, step: Array, plain: Array
+) -> Array:
+    """`step` is the last Newton step, and `plain` says that its Hessian was positive definite."""
+    slope = jax.jvp(loss, [params + _PAST * step], [step])[1]
+
+    def probe() -> Array:
+        size = jnp.maximum(jnp.linalg.norm(params), jnp.linalg.norm(params - start))
+        nearest = jnp.finfo(params.dtype).eps ** 0.5 * jnp.where(size > 0, size, 1)
+        (value, grad), linear = jax.linearize(jax.value_and_grad(loss), params)
+        flat = nearest * lax.map(
+            lambda vector: _flattest(lambda v: linear(v)[1], vector), _starts(params)
+        )
+        # What the tolerance leaves of the descent, and rounding, are not signs of a saddle.
+        noise = _PAST * abs(jnp.sum(grad * step)) + 64 * jnp.finfo(value.dtype).eps * abs(value)
+        rays = jnp.concatenate([_PAST * step[None], flat, -flat])
+        return lax.map(lambda ray: _falls(loss, params, value, noise, ray), rays).any()
+
+    return lax.cond(plain & ~(slope < 0), lambda: jnp.bool_(False), probe)
+
+
+def _starts(params: Array) -> Array:
+    n, rng = len(params), np.random.default_rng(0)
+    vectors = np.r_[np.ones((1, n)), rng.normal(size=(_STARTS, n)), np.eye(min(n, _STARTS), n)]
+    return jnp.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True), params.dtype)
+
+
+def _flattest(hessian_times: Callable[[Array], Array], vector: Array) -> Array:
+    """The part of a unit vector with the least curvature, by Lanczos's method."""
+    count, eps = min(len(vector), _LANCZOS_STEPS), jnp.finfo(vector.dtype).eps
+
+    def extend(carry: tuple[Array, Array], k: Array) -> tuple[tuple[Array, Array], Array]:
+        basis, image = carry[0].at[k].set(carry[1]), hessian_times(carry[1])
+        new = image
+        for _ in range(2):  # once leaves rounding errors that grow
+            new -= matmul(matmul(basis, new), basis)
+        length = jnp.linalg.norm(new)
+        return (
+            basis,
+            jnp.where(length > eps**0.5 * jnp.linalg.norm(image), new / length, 0),
+        ), image
+
+    empty = jnp.zeros((count, len(vector)), vector.dtype)
+    (basis, _), images = lax.scan(extend, (empty, vector), jnp.arange(count))
+    projected = matmul(basis, images.T)
+    unused = jnp.diag(~basis.any(1)) * (abs(projected).sum() + jnp.finfo(vector.dtype).tiny)
+    return matmul(linalg.eigh(projected + unused)[1][:, 0], basis)
+
+
+def _falls(
+    loss: Callable[[Array], Array], params: Array, value: Array, noise: Array, ray: Array
+) -> Array:
+    """Is the first steady trend along the ray a concave fall?"""
+
+    def further(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        rung, last, run = state
+        change = loss(params + 2.0**rung * ray) - value
+        steady = (abs(last) > noise) & (change / last > jnp.where(last < 0, 2.8, 1.4))
+        return rung + 1, change, jnp.where(steady, run + 1, 0)
+
+    zero = jnp.zeros_like(value)
+    _, last, run = lax.while_loop(
+        lambda state: (state[0] < _RUNGS) & (state[2] < 2), further, (zero, zero, zero)
+    )
+    return (run == 2) & (last < 0)

@@ -25,6 +25,7 @@ from jaxml.smoothing.inputs import (
 )
 from jaxml.smoothing.leave_one_out import scorer
 from jaxml.smoothing.local_fit import Design
+from jaxml.smoothing.robust import safe_sqrt
 from jaxml.smoothing.smoother import design_for
 from jaxml.smoothing.windows import Curves, Plan, difference, require_affordable
 
@@ -57,13 +58,17 @@ def select_bandwidth(
         points.
     """
     design = design_for(kernel, degree)._replace(extras=("leverage",))
-    given = as_curves(x, y, weights, None, bandwidth=1.0)
+    given, units = as_curves(x, y, weights, None, bandwidth=1.0)
     boundary, batch = Boundary(given), given.y.shape[:-1]
     if 0 in batch:
         raise ValueError(f"y has shape {given.y.shape}, so there is no curve to choose from")
     with boundary.computing(), np.errstate(all="ignore"):
         given = given if boundary.traced else jax.tree.map(np.asarray, given)
-        curves = in_precision(as_rows(coordinates(given, boundary)), boundary.dtype(given.y))
+        dtype = boundary.dtype(given.y)
+        # The score tells small differences apart, so it gets all the precision at hand.
+        curves = in_precision(
+            as_rows(coordinates(given, boundary)), dtype if boundary.traced else float
+        )
         if boundary.traced:
             best = _choose_traced(curves, design, per_curve)
         else:
@@ -72,40 +77,59 @@ def select_bandwidth(
             except InvalidValues:
                 check_values(given)
                 raise
-            best = _choose(_standardised(curves, per_curve), design, per_curve)
+            best = _choose(_standardised(curves, degree, per_curve, dtype), design, per_curve)
             if np.isnan(best).all():
                 raise FitError(
                     f"cross-validation at degree {degree} needs data at {degree + 2} distinct"
                     " values"
                     " of x or more; give a bandwidth, or lower the degree"
                 )
-    return boundary.result(best.astype(curves.y.dtype).reshape(batch if per_curve else ()))[()]
+    return units.on_bandwidth(
+        boundary.result(best.astype(dtype).reshape(batch if per_curve else ()))[()]
+    )
 
 
-def _standardised(curves: Curves, per_curve: bool) -> Curves:
-    """Centre each curve, and scale values and weights into range. The best bandwidth stays."""
+def _standardised(curves: Curves, degree: int, per_curve: bool, came_as: np.dtype) -> Curves:
+    """Take out each curve's overall polynomial, which any bandwidth fits, and scale the rest."""
     xp, w, axis = namespace(curves.y), with_weights(curves).weights, -1 if per_curve else None
 
-    def near_one(array: Array) -> Array:
-        peak = xp.maximum(array.max(axis, keepdims=True), -array.min(axis, keepdims=True))
+    def near_one(array: Array, size: Array, axis: int | None) -> Array:
+        peak = abs(size).max(axis, keepdims=True)
         return (array / xp.where(peak > 0, peak, 1)).astype(curves.y.dtype, copy=False)
 
-    w = near_one(w)
-    total = w.sum(-1, keepdims=True)
-    mean = divide(xp.vecdot(w, curves.y)[:, None], total, total > 0)
-    return curves._replace(y=near_one(curves.y - mean), weights=w)
+    def dot(u: Array, v: Array) -> Array:
+        return xp.vecdot(w * u, v)[:, None]
+
+    def without(values: Array, basis: list[Array]) -> Array:
+        for polynomial in basis * 2:  # the second round takes out the first one's rounding
+            norm = dot(polynomial, polynomial)
+            values = values - polynomial * divide(dot(polynomial, values), norm, norm > 0)
+        return values
+
+    w, present = near_one(w, w, axis), w > 0
+    y = xp.where(present, curves.y, 0)
+    y = near_one(y, safe_sqrt(w) * y, axis)
+    x = difference(curves.x, xp.nan_to_num(curves.x[:, :1]), curves.x.real.dtype)
+    x = xp.where(present, x, 0)
+    basis = [xp.ones_like(w)]
+    for _ in range(degree):
+        basis.append(without(near_one(x, x, -1) * basis[-1], basis))
+    rest = without(y, basis)
+    rounding = max(np.finfo(came_as).eps / 2, 2 * np.finfo(y.dtype).eps)
+    rest = xp.where(present & (dot(rest, rest) > rounding**2 * dot(y, y)), rest, 0)
+    return curves._replace(y=near_one(rest, safe_sqrt(w) * rest, axis), weights=w)
 
 
 def _limits(curves: Curves, design: Design, per_curve: bool) -> tuple[Array, Array, Array]:
     """The range of log bandwidth to search, and whether there are points enough to search it."""
-    xp = namespace(curves.y)
-    gaps = difference(curves.x[:, 1:], curves.x[:, :-1], curves.x.real.dtype)
-    gaps = xp.concatenate([xp.zeros((len(gaps), 1), gaps.dtype), xp.where(gaps > 0, gaps, 0)], -1)
-    label = xp.cumsum(gaps > 0, -1)  # the same for tied points
-    latest = xp.maximum.accumulate(xp.where(curves.weights > 0, label, -1), axis=-1)
-    distinct = (latest[:, :1] >= 0) + (latest[:, 1:] > latest[:, :-1]).sum(-1, keepdims=True)
-    enough = distinct >= design.degree + 2
-    middle = gaps.shape[1] - 1 - label[:, -1:] // 2
+    xp, present = namespace(curves.y), curves.weights > 0
+    latest = xp.maximum.accumulate(xp.where(present, xp.arange(present.shape[1]), -1), axis=-1)
+    before = xp.take_along_axis(curves.x, xp.maximum(latest[:, :-1], 0), -1)
+    gaps = difference(curves.x[:, 1:], before, curves.x.real.dtype)
+    gaps = xp.where(present[:, 1:] & (latest[:, :-1] >= 0) & (gaps > 0), gaps, 0)
+    gaps = xp.concatenate([xp.zeros((len(gaps), 1), gaps.dtype), gaps], -1)
+    count = (gaps > 0).sum(-1, keepdims=True)
+    enough, middle = count >= design.degree + 1, gaps.shape[1] - 1 - count // 2
     spacing, span = xp.take_along_axis(xp.sort(gaps), middle, -1), gaps.sum(-1, keepdims=True)
     usable = span > 0
     if not per_curve:
@@ -119,9 +143,13 @@ def _limits(curves: Curves, design: Design, per_curve: bool) -> tuple[Array, Arr
     )
 
 
-def _rounding(curves: Curves) -> float:
+def _rounding(curves: Curves, per_curve: bool) -> float:
     """The score of a perfect fit."""
-    return 1e3 * float(np.finfo(curves.y.dtype).eps) ** 2 * curves.y.size
+    return (
+        1e3
+        * float(np.finfo(curves.y.dtype).eps) ** 2
+        * (curves.y[0] if per_curve else curves.y).size
+    )
 
 
 class _Search(NamedTuple):
@@ -150,7 +178,7 @@ def _coarse(
     step = (high - low) / (rungs - 1)
     ladder = low + step * xp.arange(rungs, dtype=step.dtype)[:, None, None]
     scores = scorer(curves, every, design, per_curve, with_slope=False)(ladder)[..., 0].T
-    lowest = scores <= scores.min(-1, keepdims=True) + _rounding(curves)
+    lowest = scores <= scores.min(-1, keepdims=True) + _rounding(curves, per_curve)
     best = rungs - 1 - lowest[:, ::-1].argmax(-1, keepdims=True)  # of equals, the smoothest
     middle = xp.clip(best, 1, rungs - 2)
     left, centre, right = (xp.take_along_axis(scores, middle + shift, -1) for shift in (-1, 0, 1))
@@ -183,7 +211,7 @@ def _choose(curves: Curves, design: Design, per_curve: bool) -> Array:
         target = xp.clip(
             xp.where((below < target) & (target < above), target, (below + above) / 2), low, high
         )
-        target = xp.where(search.done | (abs(slope) <= _rounding(curves)), t, target)
+        target = xp.where(search.done | (abs(slope) <= _rounding(curves, per_curve)), t, target)
         done = (abs(target - t) < _TOLERANCE) & (moved | (target == t))
         return _Search(target, below, above, curvature, t, slope, done)
 
@@ -200,9 +228,8 @@ def _choose_traced(curves: Curves, design: Design, per_curve: bool) -> Array:
     """The same search, differentiated through the condition that the slope is zero."""
     broken = broken_curves(curves)
     curves, _ = sort(curves, Plan())
-    curves = _standardised(
-        masked(curves, jnp.isfinite(curves.y) & jnp.isfinite(curves.x)), per_curve
-    )
+    curves = masked(curves, jnp.isfinite(curves.y) & jnp.isfinite(curves.x))
+    curves = _standardised(curves, design.degree, per_curve, curves.y.dtype)
     best = _choose(lax.stop_gradient(curves), design, per_curve)
     low, high, _ = _limits(lax.stop_gradient(curves), design, per_curve)
     found = jnp.nan_to_num(jnp.log(best))

@@ -100,7 +100,7 @@ def _from_host(
         for output, result in zip(outputs, results, strict=True):
             output.reshape(len(curves.y), -1)[rows] = result
 
-    in_threads(work, chunks(curves, plan, len(devices)))
+    in_threads(work, chunks(curves, plan, len(devices)), brief=curves.y.shape[1] < 2**13)
 
 
 def _send(task: Task, chunk: Curves, plan: Plan, devices: list[Any]) -> list[np.ndarray]:

@@ -9,6 +9,8 @@ import numpy as np
 from jax import lax
 
 from jaxml.arrays import Array, Boundary, as_real, is_traced, namespace, require
+from jaxml.labels import last_labels, require_aligned, row_labels
+from jaxml.smoothing.quantities import Units, plain_numbers
 from jaxml.smoothing.windows import Curves, Plan, inverse, reordered, sorting, split
 
 MAX_POINTS = 20_000_000  # in one curve, which is worked on whole
@@ -17,8 +19,23 @@ MAX_POINTS = 20_000_000  # in one curve, which is worked on whole
 Task = Callable[[Curves, Plan], tuple[Array, ...]]
 
 
-def as_curves(x: Array, y: Array, weights: Array, at: Array, bandwidth: Array) -> Curves:
+def as_curves(
+    x: Array, y: Array, weights: Array, at: Array, bandwidth: Array, absolute_weights: bool = False
+) -> tuple[Curves, Units]:
     """Check the shapes. Each field comes back as a vector, or with the batch axes of `y`."""
+    require_aligned(x=last_labels(x), y=last_labels(y), weights=last_labels(weights))
+    if hasattr(y, "columns"):
+        tables = {
+            name: a
+            for name, a in (("x", x), ("weights", weights), ("at", at))
+            if hasattr(a, "columns")
+        }
+        require_aligned(
+            **{n: row_labels(a) for n, a in {"y": y, **tables, "bandwidth": bandwidth}.items()}
+        )
+    (x, y, weights, at, bandwidth), units = plain_numbers(
+        x, y, weights, at, bandwidth, absolute_weights
+    )
     x, y, bandwidth = as_real("x", x), as_real("y", y), as_real("bandwidth", bandwidth)
     if y.ndim == 0 or y.shape[-1] == 0:
         raise ValueError(f"y has shape {y.shape}; its last axis must hold at least one point")
@@ -50,7 +67,7 @@ def as_curves(x: Array, y: Array, weights: Array, at: Array, bandwidth: Array) -
         )
     valid = (bandwidth > 0) & (bandwidth < np.inf)
     require(valid, "bandwidth", bandwidth, "it must be positive and finite, in the units of x")
-    return Curves(x, y, weights, at, bandwidth[..., None])
+    return Curves(x, y, weights, at, bandwidth[..., None]), units
 
 
 def _rules(curves: Curves) -> list[tuple[str, Array, Array, str]]:

@@ -36,7 +36,7 @@ def _score(
         sized = curves._replace(bandwidth=jnp.exp(log_bandwidth).astype(y.dtype))
         fit = (fit_curves if careful else fit_by_tiles)(sized, design, _PLAN)
         others = 1 - w * fit.leverage
-        # A point that its neighbours cannot predict is predicted by the curve's mean, zero.
+        # A point that its neighbours cannot predict is predicted by the overall polynomial, zero.
         predictable = (w > 0) & (others > jnp.finfo(y.dtype).eps ** 0.4)
         residual = jnp.where(predictable, y - fit.value, y) * divide(1, others, predictable, 1)
         spoilt = jnp.where((w > 0) & (fit.value == DOUBTFUL), jnp.nan, 1)

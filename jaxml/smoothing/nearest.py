@@ -11,7 +11,7 @@ from jaxml.smoothing.engine import fit_curves, with_weights
 from jaxml.smoothing.inputs import as_curves, scale_weights
 from jaxml.smoothing.kernels import KERNELS
 from jaxml.smoothing.local_fit import Design, Fit
-from jaxml.smoothing.robust import or_else, reweighted
+from jaxml.smoothing.robust import clevelands_rule, or_else, reweighted
 from jaxml.smoothing.windows import (
     Curves,
     Plan,
@@ -48,12 +48,12 @@ def lowess(
     """
     if not isinstance(fraction, numbers.Real) or not 0 < float(fraction) <= 1:
         raise ValueError(f"fraction must be a number above 0 and at most 1; got {fraction!r}")
-    curves = as_curves(x, y, weights, at, bandwidth=1.0)  # each query gets its own below
+    curves, units = as_curves(x, y, weights, at, bandwidth=1.0)  # each query gets its own below
     width = float(fraction) * curves.y.shape[-1]
     require_affordable(width * curves.y.shape[-1] if robust else width * curves.queries.shape[-1])
     task = _Lowess(float(fraction), whole_number("robust", robust, 0))
     [values] = run(task, curves, lambda *_: plan_for_width(width)._replace(reweights=robust > 0))
-    return values[..., 0] if at is not None and np.ndim(at) == 0 else values
+    return units.on_values(values[..., 0] if at is not None and np.ndim(at) == 0 else values)
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class _Lowess:
         if self.robust or curves.at is None:
             on_data = self._with_bandwidths(curves._replace(at=None))
             design = _LINE._replace(extras=("rank",))
-            fit, weights = reweighted(on_data, design, plan, self.robust, mend)
+            fit, weights = reweighted(on_data, design, plan, self.robust, mend, clevelands_rule)
         if curves.at is not None:
             curves = self._with_bandwidths(curves)
             fit = fit_curves(curves, _LINE, plan)

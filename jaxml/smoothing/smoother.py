@@ -7,11 +7,19 @@ import numpy as np
 
 from jaxml.arrays import Array, choose, divide, is_traced, namespace, whole_number
 from jaxml.smoothing.batches import run
-from jaxml.smoothing.engine import fit_curves
+from jaxml.smoothing.engine import fit_curves, with_weights
 from jaxml.smoothing.inputs import as_curves, scale_weights
 from jaxml.smoothing.kernels import KERNELS, Kernel
 from jaxml.smoothing.local_fit import Design, Fit
-from jaxml.smoothing.robust import VARIANCE_KEPT, WEIGHT_KEPT, or_else, reweighted, safe_sqrt
+from jaxml.smoothing.robust import (
+    VARIANCE_KEPT,
+    WEIGHT_KEPT,
+    allowing_for_shape,
+    kinks,
+    or_else,
+    reweighted,
+    safe_sqrt,
+)
 from jaxml.smoothing.windows import Curves, Plan, plan_for_grid
 
 
@@ -60,10 +68,11 @@ def smooth(
     task = _Smooth(
         design, whole_number("robust", robust, 0), bool(return_std), bool(absolute_weights)
     )
-    curves = as_curves(x, y, weights, at, bandwidth)
+    curves, units = as_curves(x, y, weights, at, bandwidth, absolute_weights)
     results = run(task, curves, partial(_plan, design.kernel, robust > 0), 2 if return_std else 1)
     if at is not None and np.ndim(at) == 0:
         results = tuple(result[..., 0] for result in results)
+    results = tuple(units.on_values(result, derivative) for result in results)
     return results if return_std else results[0]
 
 
@@ -97,7 +106,9 @@ class _Smooth:
         if self.robust or estimate_noise:
             extras = ("variance", "leverage") if estimate_noise else design.extras
             pilot_design = design._replace(derivative=0, extras=extras)
-            pilot, weights = reweighted(curves, pilot_design, plan, self.robust, or_else)
+            pilot, weights = reweighted(
+                curves, pilot_design, plan, self.robust, or_else, allowing_for_shape
+            )
         if (self.robust or estimate_noise) and curves.at is None and not design.derivative:
             fit = pilot
         else:
@@ -108,9 +119,13 @@ class _Smooth:
             return (fit.value,)
 
         if estimate_noise:
-            noise = _noise_variance(curves.y, weights, pilot) / (
-                VARIANCE_KEPT if self.robust else 1
-            )
+            noise = _noise_variance(curves.y, weights, pilot)
+            if self.robust:
+                # Outliers on a noise-free line may as well be rare counts, and so the noise itself.
+                of_all = _noise_variance(curves.y, with_weights(curves).weights, pilot)
+                noise = namespace(noise).where(
+                    kinks(curves).are_rare, of_all, noise / VARIANCE_KEPT
+                )
         else:
             noise = 1 / weight_scale
         if self.robust:  # ρ lowers the weights of good points, but not their precision

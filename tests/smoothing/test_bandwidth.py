@@ -42,6 +42,18 @@ def test_per_curve_choice(rng):
     assert_allclose(select_bandwidth(x, y, per_curve=True), [*expected, np.nan], rtol=2e-3)
 
 
+def test_absent_points_trends_and_units_do_not_move_the_choice(rng):
+    x = np.arange(100.0)
+    y, w = np.sin(x / 8) + 0.3 * rng.normal(size=100), np.r_[np.ones(99), 0]
+    expected = best_by_refitting(x, y, w)
+    for moved_x, moved_y in [
+        (x, np.r_[1e-17 * y[:-1], -1]),
+        (np.r_[x[:-1], 1e12], np.r_[y[:-1], 1e300]),
+        (x, (y + 1000 * x).astype(np.float32)),
+    ]:
+        assert select_bandwidth(moved_x, moved_y, weights=w) == pytest.approx(expected, rel=0.02)
+
+
 def test_optimum_at_either_extreme():
     x = np.arange(100.0)
     assert select_bandwidth(x, np.sin(x / 5)) == pytest.approx(0.4, rel=0.01)

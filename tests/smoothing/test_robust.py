@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from jaxml import smooth
+
+X = np.arange(300.0)
+
+
+@pytest.mark.parametrize("slope", [0, 0.01])
+@pytest.mark.parametrize("rate", [0.03, 0.1, 0.3, 1])
+def test_counts_keep_their_errors(rate, slope, rng):
+    y = rng.poisson(rate, (20, 300)) + slope * X
+    _, plain = smooth(X, y, 10, return_std=True)
+    values, std = smooth(X, y, 10, robust=5, return_std=True)
+    assert_allclose(std, plain, rtol=0.4)
+    assert (abs(values - slope * X - rate) < 2 * std).mean() > 0.88
+
+
+@pytest.mark.parametrize("bandwidth", [1, 2, 5, 20])
+@pytest.mark.parametrize("level", [0, 1])
+def test_spikes_leave_a_noise_free_line(bandwidth, level):
+    y = np.full((3, 300), float(level))
+    y[0, 150] += 10
+    y[1, [0, 100, 200, 299]] += [5, -3, 100, 1]
+    y[2, 12::25] += 4
+    assert_allclose(smooth(X, y, bandwidth, robust=2), level, atol=1e-9)
+
+
+@pytest.mark.parametrize("degree", [1, 2])
+@pytest.mark.parametrize("width", [3, 5, 10, 20])
+def test_clean_peaks_come_out_as_without_robustness(width, degree):
+    u = (X - 140) / width
+    y = 1 + 5 * np.array([np.exp(-(u**2) / 2), 1 / (1 + u**2), np.sin(u / 2)])
+    plain, robust = (smooth(X, y, 5, robust=passes, degree=degree) for passes in (0, 3))
+    assert (abs(robust - plain).max(1) < 0.01 * abs(plain - y).max(1)).all()
+
+
+def test_a_peak_stays_while_noise_and_outliers_go(rng):
+    peak = 100 * np.exp(-(((X - 140) / 10) ** 2) / 2)
+    y = peak + 0.1 * rng.normal(size=(20, 300))
+    y[:, 40:45] += np.linspace(5, 500, 20)[:, None]
+    y[:, 150] += 200
+    assert abs(smooth(X, y, 5, robust=3) - smooth(X, peak, 5)).max() < 0.5

@@ -1,8 +1,11 @@
 """The `jaxml` command. Each subcommand imports the library only when it runs."""
 
+import os
 import signal
 import sys
+import threading
 from collections.abc import Sequence
+from contextlib import suppress
 
 import click
 
@@ -10,6 +13,11 @@ from jaxml import __version__
 from jaxml.cli.continuum import continuum
 from jaxml.cli.fetch import fetch
 from jaxml.cli.smooth import smooth
+from jaxml.io import scratch
+
+_STOP_SIGNALS = [
+    number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")
+]
 
 
 @click.group(
@@ -37,6 +45,31 @@ def run(arguments: Sequence[str] | None = None) -> int:
     return status
 
 
+def _stop(number: int, _: object) -> None:
+    """Compiled code cannot be interrupted, so tidy up and leave without waiting for it."""
+    for other in _STOP_SIGNALS:
+        signal.signal(other, signal.SIG_IGN)
+    scratch.abandon()
+    with suppress(OSError):  # the terminal may be gone
+        os.write(2, b"jaxml: interrupted\n")
+    os._exit(128 + number)
+
+
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that drafts are cleaned up
-    sys.exit(run())
+    """Only the main thread takes signals, so it is kept free, and another does the work."""
+    for number in _STOP_SIGNALS:
+        if signal.getsignal(number) is not signal.SIG_IGN:  # as nohup leaves SIGHUP
+            signal.signal(number, _stop)
+    status = [1]
+
+    def work() -> None:
+        try:
+            status[0] = run()
+        except SystemExit as leaving:  # click's answer to shell completion, or a closed pipe
+            status[0] = int(leaving.code or 0)
+
+    worker = threading.Thread(target=work)
+    worker.start()
+    while worker.is_alive():
+        worker.join(0.1)
+    sys.exit(status[0])

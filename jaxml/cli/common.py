@@ -5,6 +5,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from jaxml.io.reading import Source
 
 PATH = click.Path(path_type=Path, readable=False)
+CACHE_BYTES = 2**28  # past this, the programs that were used longest ago go
 
 
 def bandwidth_value(context: click.Context, option: click.Parameter, text: str) -> float | None:
@@ -51,7 +53,9 @@ def read(
 ) -> tuple[list["Source"], list[str]]:
     from jaxml.io.reading import read_sources
 
-    sources, skipped = read_sources(progress(files, "reading"), layout, uncertainty, skip_bad)
+    sources, skipped = read_sources(
+        files, layout, uncertainty, skip_bad, partial(progress, doing="reading")
+    )
     for complaint in skipped:
         click.echo(f"skipped {complaint}", err=True)
     return sources, skipped
@@ -74,5 +78,12 @@ def use_compilation_cache() -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     if folder.is_dir() and "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         jax.config.update("jax_compilation_cache_dir", str(folder))
+        if "JAX_COMPILATION_CACHE_MAX_SIZE" not in os.environ:
+            jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
+        # An entry with no time of use, as from an interrupted run, would stop all eviction.
+        for entry in folder.glob("*-cache"):
+            if not entry.with_name(entry.name.removesuffix("cache") + "atime").exists():
+                with suppress(OSError):
+                    entry.unlink()
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")

@@ -85,22 +85,24 @@ def continuum(
         raise click.UsageError("give either TARGET spectra or --demo")
     use_compilation_cache()
     from jaxml.cli import report
-    from jaxml.io import writing
-    from jaxml.io.reading import combine, find_files, require_one_grid
+    from jaxml.io.finding import everything_read, find_files
+    from jaxml.io.reading import combine, require_one_grid, with_catalog
+    from jaxml.io.staging import require_not_input, staged
 
-    with writing.staged(output) as draft, warnings.catch_warnings(record=True) as caught:
+    files = [find_files(paths, catalog) for paths in (targets, train) if paths]
+    inputs = everything_read([file for group in files for file in group], catalog)
+    require_not_input([output / name for name in report.FILES], inputs)
+    report.require_replaceable(output)
+    with staged(output) as draft, warnings.catch_warnings(record=True) as caught:
         warnings.filterwarnings("always", "too few training spectra")
         training: jaxml.Spectra | None
         if demo:
             simulated, _ = jaxml.quasar.simulate(250)
             spectra, training = simulated[200:], simulated[:200]
         else:
-            files = [find_files(paths, catalog) for paths in (targets, train) if paths]
-            inputs = [file for group in files for file in group] + ([catalog] if catalog else [])
-            writing.require_not_input([output / name for name in report.FILES], inputs)
             groups = [read(group, layout, uncertainty, skip_bad) for group in files]
             require_one_grid([source for sources, _ in reversed(groups) for source in sources])
-            spectra, *rest = (combine(*group, catalog) for group in groups)
+            spectra, *rest = with_catalog([combine(*group) for group in groups], catalog)
             training = rest[0] if rest else None
 
         options = {**settings, "progress": partial(progress, doing="fitting")}

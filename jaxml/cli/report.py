@@ -1,5 +1,6 @@
 """What `jaxml continuum` prints and writes."""
 
+import hashlib
 import json
 from html import escape
 from pathlib import Path
@@ -12,6 +13,7 @@ from jaxml.io import writing
 from jaxml.io.spectra import Spectra
 from jaxml.quasar import Prediction, transmission
 
+_TITLE = "Quasar continua"
 FILES = (
     "predictions.csv",
     "continuum.csv",
@@ -73,7 +75,7 @@ def write(folder: Path, spectra: Spectra, prediction: Prediction, summary: dict[
     predictions, continua, pixels, numbers, errors, examples, index = (
         folder / name for name in FILES
     )
-    writing.write_rows(predictions, prediction.wavelength, prediction.continuum)
+    writing.write_rows(predictions, prediction.wavelength, prediction.continuum, spectra.ids)
     band = {name: getattr(prediction, name) for name in ("continuum", "lower", "upper", "observed")}
     writing.write_columns(
         continua,
@@ -91,9 +93,6 @@ def write(folder: Path, spectra: Spectra, prediction: Prediction, summary: dict[
         "transmission_error": forest.error,
     }
     writing.write_columns(pixels, spectra.ids, columns, np.isfinite(forest.continuum))
-    numbers.write_text(
-        json.dumps(summary, indent=2, ensure_ascii=False, allow_nan=False) + "\n", encoding="utf-8"
-    )
 
     predicted = np.flatnonzero(prediction.reasons == "")
     span = min(*summary["predict"], *summary["given"]), max(*summary["predict"], *summary["given"])
@@ -114,4 +113,39 @@ def write(folder: Path, spectra: Spectra, prediction: Prediction, summary: dict[
         "<h2>Left out</h2>" * bool(omitted),
         *(f"<div>{escape(line)}</div>" for line in omitted),
     ]
-    index.write_text(plots.page("Quasar continua", sections), encoding="utf-8")
+    index.write_text(plots.page(_TITLE, sections), encoding="utf-8")
+    summary = summary | {
+        "sha256": {name: _digest(folder / name) for name in FILES if name != numbers.name}
+    }
+    numbers.write_text(
+        json.dumps(summary, indent=2, ensure_ascii=False, allow_nan=False) + "\n", encoding="utf-8"
+    )
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def require_replaceable(folder: Path) -> None:
+    """Only an earlier report may be replaced, going by the checksums in its summary."""
+    home = folder.resolve()
+    try:
+        summary = json.loads((home / "summary.json").read_bytes())
+    except (OSError, ValueError):
+        summary = None
+
+    def is_ours(path: Path) -> bool:
+        if not isinstance(summary, dict) or "held_out_errors" not in summary:
+            return False
+        if "sha256" in summary:
+            return path.name == "summary.json" or summary["sha256"].get(path.name) == _digest(path)
+        # Version 1 of the report has no checksums.
+        return path.name != "index.html" or f"<title>{_TITLE}</title>".encode() in path.read_bytes()
+
+    for name in FILES:
+        if (home / name).is_file() and not is_ours(home / name):
+            raise ValueError(
+                f"{folder / name}: jaxml did not write this file, or it has been changed since;"
+                " move it, or choose another folder with -o"
+            )

@@ -17,19 +17,24 @@ from jaxml.cli.common import (
 )
 
 _AUTO_CURVES = 256  # an automatic bandwidth comes from at most this many, evenly spread
+_SUFFIXES = ".csv", ".tsv", ".fits", ".fit", ".fts", ".txt", ".dat", ""  # the last three are CSV
 
 
 @click.command()
 @click.argument("paths", metavar="FILE...", nargs=-1, required=True, type=PATH)
 @click.option(
-    "-o", "--output", required=True, type=PATH, help="A .csv or .fits file; .npy for .npy input."
+    "-o",
+    "--output",
+    required=True,
+    type=PATH,
+    help="A .csv, .tsv or .fits file; .npy for .npy input.",
 )
 @click.option(
     "--bandwidth",
     default="5",
     show_default=True,
     callback=bandwidth_value,
-    help="In wavelength units, or 'auto'.",
+    help="In Å (for .npy input, in the units of --x), or 'auto'.",
 )
 @click.option("--degree", type=click.IntRange(0, 3), default=1, show_default=True)
 @click.option(
@@ -71,9 +76,9 @@ def smooth(
         )
     if not streaming and (grid or weights or output.suffix.lower() == ".npy"):
         raise click.UsageError("--x, --weights and .npy output go with .npy input")
-    if output.suffix.lower() == ".gz":
+    if not streaming and output.suffix.lower() not in _SUFFIXES:
         raise click.UsageError(
-            f"{output}: the output is not compressed; end its name in .csv or .fits"
+            f"{output}: {output.suffix} cannot be written; end the name in .csv, .tsv or .fits"
         )
     use_compilation_cache()
     options = {"degree": degree, "kernel": kernel}
@@ -103,13 +108,15 @@ def _smooth_spectra(
     options: dict[str, Any],
 ) -> None:
     from jaxml.io import writing
-    from jaxml.io.reading import combine, find_files
+    from jaxml.io.finding import everything_read, find_files
+    from jaxml.io.reading import combine, with_catalog
+    from jaxml.io.staging import require_not_input, staged
 
     files = find_files(paths, catalog)
-    writing.require_not_input([output], files + ([catalog] if catalog else []))
-    with writing.staged(output) as draft:
+    require_not_input([output], everything_read(files, catalog))
+    with staged(output) as draft:
         sources, skipped = read(files, **reading)
-        spectra = combine(sources, skipped, catalog)
+        [spectra] = with_catalog([combine(sources, skipped)], catalog)
         if bandwidth is None:
             some = spectra[:: -(-len(spectra) // _AUTO_CURVES)]
             bandwidth = _auto_bandwidth((some.wavelength, some.flux, some.weights), options)
@@ -144,12 +151,13 @@ def _smooth_array(
     robust: int,
     options: dict[str, Any],
 ) -> None:
-    from jaxml.io import npy, writing
+    from jaxml.io import npy
     from jaxml.io.reading import about
+    from jaxml.io.staging import require_not_input, staged
 
-    writing.require_not_input([output], [file for file in (path, grid, weights) if file])
+    require_not_input([output], [file for file in (path, grid, weights) if file])
     curves = npy.CurveFiles(grid, path, weights)
-    with writing.staged(output) as draft, npy.writer(draft, curves.shape, curves.dtype) as write:
+    with staged(output) as draft, npy.writer(draft, curves.shape, curves.dtype) as write:
         if bandwidth is None:
             with about(path):
                 bandwidth = _auto_bandwidth(

@@ -2,8 +2,12 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pooch
+import requests
+
+from jaxml.io.staging import staged
 
 _COURSE = "https://cs229.stanford.edu/ps/ps1"
 _MIRROR = (
@@ -25,26 +29,49 @@ def _sources(name: str) -> list[str]:
     ]
 
 
+class _SourceFailed(Exception):
+    """Another source may do better, which is not so if the disk is at fault."""
+
+
+def _is_web_address(source: str) -> bool:
+    try:
+        parts = urlsplit(requests.Request("GET", source).prepare().url)
+    except ValueError:
+        return False
+    return parts.scheme in ("http", "https")
+
+
+def _download(url: str, path: Path, checksum: str) -> None:
+    try:
+        pooch.HTTPDownloader(timeout=20)(url, str(path), None)
+    except requests.RequestException as error:
+        status = getattr(error.response, "status_code", type(error).__name__)
+        raise _SourceFailed(f"failed ({status})") from None
+    if pooch.file_hash(str(path)) != checksum:
+        raise _SourceFailed("has the wrong checksum")
+
+
 def fetch(name: str, folder: Path, sources: Sequence[str] = ()) -> Path:
     """Download one file, unless it is there already, and verify it."""
-    pooch.get_logger().setLevel("ERROR")
+    for source in sources:
+        if not _is_web_address(source):
+            raise ValueError(f"{source!r} is not a web address such as https://host/folder")
     target, cause = folder / name, ""
     if target.exists() and pooch.file_hash(str(target)) != CHECKSUMS[name]:
         raise ValueError(
             f"{target}: its checksum is not that of the course's file; move it away and fetch again"
         )
+    if target.exists():
+        return target
     folder.mkdir(parents=True, exist_ok=True)
     for source in sources or _sources(name):
         url = f"{source.rstrip('/')}/{name}"
         try:
-            pooch.retrieve(
-                url, CHECKSUMS[name], name, folder, downloader=pooch.HTTPDownloader(timeout=20)
-            )
+            with staged(target) as draft:
+                _download(url, draft, CHECKSUMS[name])
             return target
-        except ValueError:
-            cause = f"{url} has the wrong checksum"
-        except OSError as error:
-            cause = f"{url} failed ({error.strerror or type(error).__name__})"
+        except _SourceFailed as error:
+            cause = f"{url} {error}"
     raise ValueError(
         f"{name}: {cause}; if you are offline, put {', '.join(CHECKSUMS)} in {folder} yourself"
     )

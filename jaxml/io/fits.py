@@ -1,65 +1,14 @@
-"""Spectra in FITS files: SDSS and BOSS spectra, DESI coadds, and the output of `jaxml smooth`."""
+"""Spectra in FITS files: SDSS and BOSS spectra, DESI coadds, and tables of named columns."""
 
-import gzip
-import shutil
-import tempfile
-import zlib
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from jaxml.io.spectra import Spectra, inverse_variance
-
-SUFFIXES = (".fits", ".fit", ".fts", ".fits.gz", ".fit.gz")
-_RECORD = 2880  # bytes; a FITS file is a whole number of these
-
-
-def is_fits(path: Path) -> bool:
-    return path.name.lower().endswith(SUFFIXES)
-
-
-@contextmanager
-def plain_path() -> Iterator[Path]:
-    """A temporary name that CFITSIO takes literally."""
-    with tempfile.TemporaryDirectory() as folder:
-        yield Path(folder) / "file.fits"
-
-
-@contextmanager
-def open_fits(path: Path) -> Iterator[Any]:
-    """A FITS file that is known to be whole."""
-    import fitsio
-
-    with ExitStack() as cleanup:
-        try:
-            # CFITSIO would miss damage to an archive, and reads brackets in a name as a filter.
-            packed = path.suffix.lower() == ".gz"
-            if packed or set("[(") & set(str(path.absolute())):
-                plain = cleanup.enter_context(plain_path())
-                with (
-                    (gzip.open if packed else open)(path, "rb") as source,
-                    plain.open("wb") as copy,
-                ):
-                    shutil.copyfileobj(source, copy)
-                path = plain
-            size = path.stat().st_size
-            if size == 0 or size % _RECORD:
-                raise ValueError(f"the file is {'truncated, or is not FITS' if size else 'empty'}")
-            file = cleanup.enter_context(fitsio.FITS(str(path.absolute())))
-            if file[len(file) - 1].get_offsets()["data_end"] != size:
-                raise ValueError(
-                    "the file is truncated or corrupt: its size does not match its headers"
-                )
-            yield file
-        except (OSError, EOFError, zlib.error, RuntimeError) as error:
-            if getattr(error, "errno", None):
-                raise
-            raise ValueError(
-                f"the file is corrupt or truncated ({str(error).splitlines()[0]})"
-            ) from None
+from jaxml.io import columns, identifiers
+from jaxml.io.fits_files import open_fits
+from jaxml.io.headings import Heading, angstroms_per, heading
+from jaxml.io.spectra import Spectra
 
 
 def column_names(hdu: Any) -> list[str]:
@@ -70,17 +19,35 @@ def sdss_id(plate: Any, mjd: Any, fibre: Any) -> str:
     return f"spec-{int(plate):04d}-{int(mjd)}-{int(fibre):04d}"
 
 
-def read_fits(path: Path) -> Spectra:
+def _headings(hdu: Any) -> list[Heading]:
+    if not (names := column_names(hdu)):
+        return []
+    header = hdu.read_header()
+    return [heading(name, str(header.get(f"TUNIT{j + 1}") or "")) for j, name in enumerate(names)]
+
+
+def holds_spectra(path: Path) -> bool:
     with open_fits(path) as file:
-        columns = set(column_names(file[1])) if len(file) > 1 else set()
-        if {"loglam", "flux", "ivar"} <= columns:
+        return any(
+            hdu.get_extname().upper().endswith("_FLUX") or columns.holds_spectra(_headings(hdu))
+            for hdu in file
+        )
+
+
+def read_fits(path: Path, uncertainty: str | None, label: str) -> Spectra:
+    with open_fits(path) as file:
+        names = set(column_names(file[1])) if len(file) > 1 else set()
+        if {"loglam", "flux", "ivar"} <= names:
             return _sdss(file)
-        if {"id", "wavelength", "flux"} <= columns:
-            return _smoothed(file[1].read(lower=True))
         if "FIBERMAP" in file:
             return _desi(file)
+        tables = [hdu for hdu in file if columns.holds_spectra(_headings(hdu))]
+        if len(tables) == 1:
+            return _table(tables[0], uncertainty, label)
+    if tables:
+        raise ValueError(f"it has {len(tables)} tables of spectra; save each in a file of its own")
     raise ValueError(
-        "this is neither an SDSS or BOSS spectrum (LOGLAM, FLUX, IVAR) nor a DESI coadd"
+        "this is not an SDSS or BOSS spectrum, a DESI coadd, or a table with WAVELENGTH and FLUX"
     )
 
 
@@ -102,7 +69,10 @@ def _sdss(file: Any) -> Spectra:
     steps = steps.round() if (abs(steps - steps.round()) < 0.05).all() else steps
     name = sdss_id(about["plate"], about["mjd"], about["fiberid"])
     redshift = float(about["z"]) if about["z"] > -1 else np.nan
-    return Spectra(10 ** (steps / 1e4), *_cleaned(pixels["flux"], pixels["ivar"]), redshift, [name])
+    wavelength = columns.in_angstroms(
+        _headings(file[1])[column_names(file[1]).index("loglam")], steps / 1e4
+    )
+    return Spectra(wavelength, *_cleaned(pixels["flux"], pixels["ivar"]), redshift, [name])
 
 
 def _desi(file: Any) -> Spectra:
@@ -112,27 +82,55 @@ def _desi(file: Any) -> Spectra:
     if missing := [name for name in needed if name not in file]:
         raise ValueError(f"the DESI coadd lacks {missing[0]}; the file may be truncated")
     ids = file["FIBERMAP"].read(columns=["TARGETID"], lower=True)["targetid"]
-    grids = [file[f"{arm}_WAVELENGTH"].read().astype(float).round(3) for arm in arms]
+    grids = [_desi_grid(file[f"{arm}_WAVELENGTH"]) for arm in arms]
     wavelength = np.unique(np.concatenate(grids))
     weights, weighted = np.zeros((2, len(ids), len(wavelength)))
     for arm, grid in zip(arms, grids, strict=True):
         flux, ivar = _cleaned(file[f"{arm}_FLUX"].read(), file[f"{arm}_IVAR"].read())
         ivar[file[f"{arm}_MASK"].read() != 0] = 0
-        columns = wavelength.searchsorted(grid)
-        weights[:, columns] += ivar
-        weighted[:, columns] += ivar * np.where(ivar > 0, flux, 0)
+        pixels = wavelength.searchsorted(grid)
+        weights[:, pixels] += ivar
+        weighted[:, pixels] += ivar * np.where(ivar > 0, flux, 0)
     flux = np.divide(weighted, weights, out=np.full_like(weights, np.nan), where=weights > 0)
     return Spectra(wavelength, flux, weights, np.nan, ids)
 
 
-def _smoothed(rows: np.ndarray) -> Spectra:
-    names, grids = rows.dtype.names or (), rows["wavelength"].reshape(len(rows), -1)
-    return Spectra(
-        grids[0] if (grids == grids[0]).all() else grids,
-        rows["flux"].reshape(grids.shape),
-        inverse_variance(rows["error"].astype(float).reshape(grids.shape))
-        if "error" in names
-        else None,
-        rows["redshift"] if "redshift" in names else None,
-        np.char.strip(rows["id"]),
-    )
+def _desi_grid(hdu: Any) -> np.ndarray:
+    scale = angstroms_per(str(hdu.read_header().get("BUNIT") or ""))
+    return (hdu.read().astype(float) * scale).round(3)
+
+
+def _table(hdu: Any, uncertainty: str | None, label: str) -> Spectra:
+    """A row for each pixel, or a row of arrays for each spectrum."""
+    rows, headings = hdu.read(vstorage="object"), _headings(hdu)
+    if not len(rows):
+        raise ValueError("the table has no rows")
+    raw = [rows[name] for name in rows.dtype.names]
+    flux = raw[[column.role for column in headings].index("flux")]
+    for j, column in enumerate(raw):  # only a column shaped like the flux could be its noise
+        if not headings[j].role and (column.shape != flux.shape or column.dtype.kind == "U"):
+            headings[j] = Heading(columns.UNUSED)
+    headings = columns.settled(headings, uncertainty)
+
+    def values(j: int, role: str) -> Any:
+        if role in columns.TEXT_ROLES:
+            return [identifiers.plain(identifiers.from_ascii(str(entry))) for entry in raw[j]]
+        return read_numbers(hdu, j, raw[j])
+
+    found = {j: values(j, headings[j].role) for j in columns.used(headings)}
+    return columns.from_columns(headings, found, label)
+
+
+def read_numbers(hdu: Any, number: int, column: np.ndarray) -> np.ndarray:
+    """A column as floats, with NaN for its null value and past the end of a short row."""
+    if column.dtype == object:
+        numbers = np.full((len(column), max(map(len, column))), np.nan)
+        for row, entries in zip(numbers, column, strict=True):
+            row[: len(entries)] = entries
+    else:
+        numbers = column.astype(float).reshape(len(column), *[-1] * (column.ndim > 1))
+    header = hdu.read_header()
+    if isinstance(null := header.get(f"TNULL{number + 1}"), int):
+        scale, zero = header.get(f"TSCAL{number + 1}", 1), header.get(f"TZERO{number + 1}", 0)
+        numbers[abs(numbers - (null * scale + zero)) < abs(scale) / 2] = np.nan
+    return numbers

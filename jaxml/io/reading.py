@@ -1,25 +1,26 @@
 """`read_spectra`: files, folders and patterns to one batch."""
 
-import glob
-import os
-import re
-from collections.abc import Iterable, Iterator
+import errno
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxml.arrays import choose
-from jaxml.io import fits
-from jaxml.io.catalog import plain_id, read_catalog
+from jaxml.io.catalog import read_catalog
+from jaxml.io.columns import UNCERTAINTIES
+from jaxml.io.finding import PathLike, find_files, redrock_beside
+from jaxml.io.fits import read_fits
+from jaxml.io.fits_files import is_fits
+from jaxml.io.identifiers import file_labels
+from jaxml.io.scratch import ScratchError
 from jaxml.io.spectra import Spectra, stack
-from jaxml.io.tables import LAYOUTS, UNCERTAINTIES, read_table
+from jaxml.io.tables import LAYOUTS, read_table
 
-PathLike = str | os.PathLike[str]
-_SUFFIXES = (*fits.SUFFIXES, ".csv", ".tsv", ".txt", ".dat")
-_NOT_SPECTRA = re.compile(r"^[.~]|catalog|^(redrock|zbest|readme)", re.IGNORECASE)
+_MACHINE_FAULTS = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
 class Source(NamedTuple):
@@ -50,48 +51,27 @@ def read_spectra(
     Raises:
         ValueError: Naming the file, the place and the cause.
     """
-    return combine(
-        *read_sources(find_files(paths, catalog), layout, uncertainty, skip_bad), catalog
-    )
+    sources, skipped = read_sources(find_files(paths, catalog), layout, uncertainty, skip_bad)
+    return with_catalog([combine(sources, skipped)], catalog)[0]
 
 
 @contextmanager
 def about(path: PathLike) -> Iterator[None]:
-    """Put the file's name in front of any complaint."""
+    """Put the file's name in front of any complaint that is about the file, not the machine."""
     try:
         yield
     except (OSError, ValueError) as error:
+        if isinstance(error, ScratchError) or getattr(error, "errno", None) in _MACHINE_FAULTS:
+            raise
         raise ValueError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def find_files(paths: PathLike | Iterable[PathLike], catalog: PathLike | None = None) -> list[Path]:
-    """Each file once, in the order given; a folder's or a pattern's in the order of their names."""
-    files: dict[Path, Path] = {}
-    for given in map(Path, [paths] if isinstance(paths, (str, os.PathLike)) else paths):
-        found = [given]
-        if given.is_dir():
-            found = [path for path in given.iterdir() if path.name.lower().endswith(_SUFFIXES)]
-        elif not given.exists():
-            found = [Path(match) for match in glob.glob(os.path.expanduser(given), recursive=True)]
-        if found != [given]:
-            skipped = Path(catalog).resolve() if catalog else None
-            found = [
-                p
-                for p in sorted(found)
-                if not (p.is_dir() or _NOT_SPECTRA.search(p.name) or p.resolve() == skipped)
-            ]
-        if not found:
-            raise ValueError(
-                f"{given}: {'the folder holds no spectra' if given.is_dir() else 'no such file'}"
-            )
-        files.update({path.resolve(): path for path in found})
-    if not files:
-        raise ValueError("paths is empty; name at least one file")
-    return list(files.values())
-
-
 def read_sources(
-    files: Iterable[Path], layout: str | None, uncertainty: str | None, skip_bad: bool
+    files: list[Path],
+    layout: str | None,
+    uncertainty: str | None,
+    skip_bad: bool,
+    progress: Callable[[Any], Iterable[Any]] = iter,
 ) -> tuple[list[Source], list[str]]:
     """What each file holds, and the complaints about those that were skipped."""
     for name, value, options in (
@@ -101,9 +81,9 @@ def read_sources(
         if value is not None:
             choose(name, value, dict.fromkeys(options))
     sources, skipped = [], []
-    for path in files:
+    for path, label in progress(list(zip(files, file_labels(files), strict=True))):
         try:
-            sources.append(_read_file(path, layout, uncertainty))
+            sources.append(_read_file(path, layout, uncertainty, label))
         except ValueError as error:
             if not skip_bad:
                 raise
@@ -113,18 +93,15 @@ def read_sources(
     return sources, skipped
 
 
-def _read_file(path: Path, layout: str | None, uncertainty: str | None) -> Source:
+def _read_file(path: Path, layout: str | None, uncertainty: str | None, label: str) -> Source:
     with about(path):
-        if not fits.is_fits(path):
-            return Source(path, *read_table(path, layout, uncertainty))
-        spectra = fits.read_fits(path)
-    redrock = path.with_name(path.name.replace("coadd-", "redrock-", 1))
-    if redrock != path and redrock.exists():
-        spectra = _with_redshifts(spectra, redrock)
-    return Source(path, spectra, "fits")
+        if not is_fits(path):
+            return Source(path, *read_table(path, layout, uncertainty, label))
+        spectra = read_fits(path, uncertainty, label)
+    return Source(path, with_catalog([spectra], redrock_beside(path))[0], "fits")
 
 
-def combine(sources: list[Source], skipped: list[str], catalog: PathLike | None) -> Spectra:
+def combine(sources: list[Source], skipped: list[str]) -> Spectra:
     require_one_grid(sources)
     by_noise = {source.spectra.weights is None: source.path for source in sources}
     if len(by_noise) > 1:
@@ -132,7 +109,6 @@ def combine(sources: list[Source], skipped: list[str], catalog: PathLike | None)
             f"{by_noise[True]}: it has no errors, but {by_noise[False]} has; read them separately"
         )
     spectra = stack([source.spectra for source in sources])
-    spectra = spectra if catalog is None else _with_redshifts(spectra, Path(catalog))
     return replace(spectra, skipped=tuple(skipped)) if skipped else spectra
 
 
@@ -152,18 +128,22 @@ def require_one_grid(sources: list[Source]) -> None:
         )
 
 
-def _with_redshifts(spectra: Spectra, catalog: Path) -> Spectra:
-    with about(catalog):
-        known = read_catalog(catalog)
-        redshift = np.array([known.get(plain_id(name), np.nan) for name in spectra.ids])
-        if np.isinf(redshift).any():
-            raise ValueError(
-                f"it gives {spectra.ids[np.isinf(redshift)][0]} more than one redshift"
-            )
-        if np.isnan(redshift).all() and (
-            spectra.redshift is None or np.isnan(spectra.redshift).all()
-        ):
-            raise ValueError(f"it has a redshift for none of the spectra, such as {spectra.ids[0]}")
-    if spectra.redshift is not None:
-        redshift = np.where(np.isnan(redshift), spectra.redshift, redshift)
-    return replace(spectra, redshift=redshift)
+def with_catalog(batches: Sequence[Spectra], path: PathLike | None) -> list[Spectra]:
+    """With a catalogue's redshifts. A batch that has its own may go unlisted, but not all may."""
+    if path is None:
+        return list(batches)
+    with about(path):
+        catalog = read_catalog(Path(path))
+        listed = [catalog.redshifts(spectra.ids) for spectra in batches]
+        merged = [
+            z if spectra.redshift is None else np.where(np.isnan(z), spectra.redshift, z)
+            for spectra, z in zip(batches, listed, strict=True)
+        ]
+        for spectra, z in zip(batches, merged, strict=True):
+            if np.isnan(z).all() or np.isnan(np.concatenate(listed)).all():
+                example = next(iter(catalog.by_name), "missing")
+                raise ValueError(
+                    f"it has a redshift for none of the spectra, such as {spectra.ids[0]}; its own"
+                    f" first id is {example}"
+                )
+    return [replace(spectra, redshift=z) for spectra, z in zip(batches, merged, strict=True)]

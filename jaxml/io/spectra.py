@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from jaxml.arrays import Array, as_real, float_type, require, require_memory
+from jaxml.labels import last_labels, require_aligned, row_labels
+from jaxml.units import as_weights, in_angstroms, without_unit
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,8 +17,8 @@ class Spectra:
 
     Attributes:
         wavelength: In Å: `(n,)`, or `(count, n)` for a grid each. Observed if there are
-            redshifts, and rest-frame if not.
-        flux: `(count, n)`. NaN is missing.
+            redshifts, and rest-frame if not. An astropy quantity is converted.
+        flux: `(count, n)`, in any unit. NaN is missing.
         weights: Inverse variances, `(count, n)`; zero is missing. None if the noise is unknown.
         redshift: `(count,)`, NaN where unknown; or None.
         ids: `(count,)` strings. By default the row numbers, from 1.
@@ -31,18 +33,22 @@ class Spectra:
     skipped: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        flux = np.atleast_2d(_floats("flux", self.flux))
+        pixels = {"flux": self.flux, "wavelength": self.wavelength, "weights": self.weights}
+        require_aligned(**{name: last_labels(array) for name, array in pixels.items()})
+        require_aligned(
+            flux=row_labels(self.flux) if hasattr(self.flux, "columns") else None,
+            redshift=row_labels(self.redshift),
+            ids=row_labels(self.ids),
+        )
+        flux = np.atleast_2d(_floats("flux", without_unit(self.flux)))
         if flux.ndim != 2 or flux.shape[1] == 0:
             raise ValueError(f"flux has shape {flux.shape}; it needs a spectrum in each row")
         count, n = flux.shape
-        fields = {
-            "flux": flux,
-            "wavelength": _shaped("wavelength", self.wavelength, (n,), flux.shape).astype(
-                float, copy=False
-            ),
-        }
+        wavelength = in_angstroms("wavelength", self.wavelength)
+        wavelength = _shaped("wavelength", wavelength, (n,), flux.shape).astype(float, copy=False)
+        fields = {"flux": flux, "wavelength": wavelength}
         if self.weights is not None:
-            weights = _shaped("weights", self.weights, (n,), flux.shape)
+            weights = _shaped("weights", as_weights(self.weights, self.flux), (n,), flux.shape)
             fields["weights"] = weights if weights.ndim == 2 else np.tile(weights, (count, 1))
             valid = ((weights >= 0) & (weights < np.inf)) | np.isnan(flux)
             require(valid, "weights", weights, "inverse variances must be finite and not negative")

@@ -6,12 +6,16 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import chardet
 import numpy as np
-from charset_normalizer import from_bytes
 
 MAX_BYTES = 2**30
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 _MISSING = {"", "-", "--", "na", "n/a", "#n/a", "null", "none"}
+_TRUTHS = dict.fromkeys(["true", "t", "yes", "y"], 1.0) | dict.fromkeys(
+    ["false", "f", "no", "n"], 0.0
+)
+_OUR_HEADER = re.compile(r"id,wavelength,flux,error(,redshift)?|id(,\d+\.\d+)+")
 _NUMBER = re.compile(
     r"[-+−]?([.,]?\d[\d.,' \u00a0\u202f]*([eEdD][-+−]?\d+)?|nan|inf)", re.IGNORECASE
 )
@@ -30,9 +34,14 @@ def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell.strip()))
 
 
-def simple_name(cell: str) -> str:
-    """A column's name without case, units or punctuation."""
-    return re.sub(r"[(\[].*|[\W_]", "", cell.lower())
+def starts_as_number(cell: str) -> bool:
+    return bool(re.match(r"\s*[-+−]?[.,]?\d", cell))
+
+
+def words(line: str) -> list[str]:
+    """Split at spaces, but keep a unit in brackets with the name before it."""
+    bracketed = r"[(\[].*?[)\]]+"
+    return re.findall(rf"{bracketed}|[^\s(\[]+(?:\s*{bracketed})?|\S+", line)
 
 
 class Table:
@@ -41,20 +50,49 @@ class Table:
     def __init__(self, path: Path) -> None:
         if path.stat().st_size > MAX_BYTES:
             raise ValueError("a text table may be at most 1 GiB; save the array as .npy or FITS")
-        decoded = from_bytes(path.read_bytes(), threshold=1, cp_isolation=_ENCODINGS).best()
-        if decoded is None:
-            raise ValueError("this is not a text table; save it as CSV")
-        lines = enumerate(re.split(r"\r\n|\r|\n", str(decoded)), 1)
+        data = path.read_bytes().removesuffix(b"\x1a")
+        encoding = chardet.detect(data, max_bytes=MAX_BYTES, include_encodings=_ENCODINGS)[
+            "encoding"
+        ]
+        if encoding is None:
+            raise ValueError("this is not a text table; save it as CSV, uncompressed")
+        lines = enumerate(re.split(r"\r\n|\r|\n", data.decode(encoding)), 1)
         filled = [(n, line) for n, line in lines if line.strip(' \t,;|"\u00a0\x1a')]
-        self.comments = [(n, line.lstrip("# ")) for n, line in filled if _is_comment(line)]
-        self.lines = [(n, line) for n, line in filled if not _is_comment(line)]
+        # Version 1 of our own output did not quote ids such as #1 or a;b.
+        commas = filled[0][1].count(",") if filled and _OUR_HEADER.fullmatch(filled[0][1]) else 0
+        remarks = {
+            n
+            for n, line in filled
+            if _is_comment(line) and not (line.count(",") == commas > 0 and line[1] != " ")
+        }
+        self.comments = [(n, line.lstrip("# ")) for n, line in filled if n in remarks]
+        self.lines = [(n, line) for n, line in filled if n not in remarks]
         if not self.lines:
             raise ValueError("the file is empty")
-        self.delimiter = _delimiter([line for _, line in self.lines[len(self.lines) // 2 :][:5]])
+        for number, line in self.lines:
+            if line.count('"') % 2 and re.search(r'(^|[,;|\t])"[^"]*$', line):
+                raise ValueError(f"line {number}: a quoted cell runs past the end of the line")
+        self.delimiter = (
+            ","
+            if commas
+            else _delimiter([line for _, line in self.lines[len(self.lines) // 2 :][:5]])
+        )
+
+    def lines_above(self, first: int) -> list[tuple[int, str]]:
+        """The titles, headers and comments before a row, nearest first."""
+        comments = [line for line in self.comments if line[0] < self.lines[first][0]]
+        return sorted(self.lines[:first] + comments, reverse=True)
+
+    def above(self, first: int) -> list[Row]:
+        """Those lines as cells. A comment need not use the delimiter."""
+        rows = [(self.split(number, text), text) for number, text in self.lines_above(first)]
+        return [Row(row.line, words(text)) if len(row.cells) == 1 else row for row, text in rows]
 
     def split(self, number: int, line: str) -> Row:
         if self.delimiter == " ":
-            line = re.sub(r"\s+[(\[].*?[)\]]", "", line.replace("\t", " ").strip())  # drop units
+            line = line.replace("\t", " ").strip()
+            if '"' not in line and ("(" in line or "[" in line):
+                return Row(number, words(line))
         if '"' not in line:
             return Row(number, line.split(self.delimiter.strip(" ") or None))
         try:
@@ -73,6 +111,16 @@ class Table:
             if len(cells) < width or any(cell.strip() for cell in cells[width:]):
                 raise ValueError(f"line {line} has {len(cells)} values where {width} are expected")
             yield Row(line, cells[:width])
+
+    def flags(self, first: int, width: int, column: int) -> np.ndarray:
+        """A column of the body that holds numbers, or words for true and false."""
+
+        def flag(line: int, cell: str) -> float:
+            truth = _TRUTHS.get(cell.strip().lower())
+            place = f"line {line}, column {column + 1}"
+            return _number(cell.replace(",", "."), ".", place) if truth is None else truth
+
+        return np.array([flag(line, cells[column]) for line, cells in self.body(first, width)])
 
     def numbers(self, first: int, width: int, columns: Sequence[int]) -> np.ndarray:
         """Those columns of the body, with NaN for missing cells."""

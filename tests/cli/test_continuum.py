@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 from numpy.testing import assert_allclose
 
-from jaxml import quasar
+from jaxml import quasar, read_spectra
 
 RECIPE = ["--method", "knn", "--neighbors", 3, "--bandwidth", 5, "--no-normalize"]
 
@@ -21,7 +21,9 @@ def test_course_recipe(jaxml, course):
         "out",
     )
     assert all(number in output for number in ("1.0664", "2.7100", "2.2657"))
-    assert np.loadtxt("out/predictions.csv", delimiter=",").shape == (51, 50)
+    predictions = read_spectra("out/predictions.csv")
+    assert predictions.flux.shape == (50, 50)
+    assert predictions.ids[-1] == "quasar_test:50"
 
 
 def test_demo_says_that_it_is_simulated_and_spares_other_files(jaxml):
@@ -52,6 +54,26 @@ def test_a_folder_is_cross_fitted(jaxml):
     pixels = pd.read_csv("out/transmission.csv")
     assert pixels.id.nunique() == 8
     assert_allclose(pixels.transmission * pixels.continuum, pixels.flux)
+
+
+def test_only_an_earlier_report_is_replaced(jaxml):
+    spectra, _ = quasar.simulate(12)
+    np.savetxt("in.csv", [spectra.wavelength, *spectra.flux], delimiter=",")
+    command = "continuum", "in.csv", "--method", "mean", "-o", "nope/../site"
+    Path("site").mkdir()
+    for name in ("index.html", "summary.json", "errors.png"):
+        Path("site", name).write_text("{}")
+        jaxml(*command, fails=f"{name}: jaxml did not write this file")
+        Path("site", name).unlink()
+    jaxml(*command)
+    jaxml(*command)
+    summary = json.loads(Path("site/summary.json").read_text())
+    del summary["sha256"]  # as version 1 has none
+    Path("site/summary.json").write_text(json.dumps(summary))
+    jaxml(*command)
+    Path("site/index.html").write_text("mine")
+    jaxml(*command, fails="changed since")
+    assert Path("site/index.html").read_text() == "mine"
 
 
 def test_real_quasars(jaxml, surveys):

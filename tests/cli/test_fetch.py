@@ -44,6 +44,17 @@ def test_nothing_wrong_is_kept_and_nothing_is_replaced(jaxml, served):
     assert Path("data/quasar_train.csv").read_text() == "mine"
 
 
+def test_downloads_have_the_usual_permissions(jaxml, served):
+    jaxml("fetch", "--url", served[1])
+    Path("usual").touch()
+    assert Path("data/logistic_x.txt").stat().st_mode == Path("usual").stat().st_mode
+
+
+@pytest.mark.parametrize("url", ["127.0.0.1/files", "http://", "http://[", "file:///", ""])
+def test_a_malformed_address_is_named(jaxml, url):
+    jaxml("fetch", "--url", url, fails="is not a web address")
+
+
 def test_checksums_are_those_of_the_course_files(course):
     for name, checksum in download.CHECKSUMS.items():
         assert hashlib.sha256((course / name).read_bytes()).hexdigest() == checksum

@@ -11,6 +11,7 @@ from astropy.table import Table
 from numpy.testing import assert_allclose
 
 import jaxml as library
+from jaxml.cli.common import CACHE_BYTES
 from jaxml.io import npy
 from tests.smoothing.reference import smooth_directly
 
@@ -60,6 +61,9 @@ def test_complaints(jaxml, flux):
     jaxml("smooth", "in.csv", "other.csv", "-o", "out.csv", fails="other.csv: its wavelength grid")
     jaxml("smooth", "in.csv", "--bandwidth", "nan", "-o", "out.csv", fails="--bandwidth")
     jaxml("smooth", "in.csv", "-o", "link.csv", fails="would replace an input")
+    jaxml("smooth", "in.csv", "-o", "nope/../in.csv", fails="would replace an input")
+    for suffix in (".ecsv", ".xlsx", ".csv.gz", ".parquet"):
+        jaxml("smooth", "in.csv", "-o", f"out{suffix}", fails="cannot be written")
     jaxml("smooth", "in.csv", "-o", ".", fails="in the way")
     assert Path("in.csv").read_bytes() == before
     assert sorted(os.listdir()) == ["bad.csv", "in.csv", "link.csv", "other.csv"]
@@ -107,6 +111,12 @@ def test_a_mishap_keeps_the_earlier_output(jaxml, arrays, monkeypatch, mishap, m
 
 
 def test_the_cache_is_used_and_may_be_unusable(flux, tmp_path):
+    stale = tmp_path / "cache/jaxml/old-cache"
+    stale.parent.mkdir(parents=True)
+    stale.with_name("old-atime").write_bytes(bytes(8))
+    stale.with_name("untimed-cache").touch()
+    with stale.open("wb") as file:
+        file.truncate(CACHE_BYTES)
     for cache in (tmp_path / "cache", tmp_path / "in.csv" / "cache"):
         environment = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
         command = [sys.executable, "-m", "jaxml", "smooth", "in.csv", "-o", "out.csv"]
@@ -115,4 +125,5 @@ def test_the_cache_is_used_and_may_be_unusable(flux, tmp_path):
                 command, env=environment | {"XDG_CACHE_HOME": str(cache)}, capture_output=True
             )
             assert (done.returncode, done.stderr) == (0, b"")
-    assert list((tmp_path / "cache/jaxml").iterdir())
+    assert list((tmp_path / "cache/jaxml").glob("*-cache"))
+    assert not stale.exists()

@@ -1,0 +1,127 @@
+"""Spectra from named columns, whichever kind of file held them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxml.io import identifiers
+from jaxml.io.headings import MASKS, NOISES, Heading, angstroms_per, noise_scale
+from jaxml.io.spectra import Spectra, inverse_variance, stack
+
+UNCERTAINTIES = ("error", "ivar", "none")
+TEXT_ROLES = ("id", "repeat")
+UNUSED = "unused"  # the role of an unknown column that cannot be the noise
+
+
+def holds_spectra(headings: Sequence[Heading]) -> bool:
+    roles = {column.role for column in headings}
+    return "flux" in roles and bool({"wavelength", "loglam"} & roles)
+
+
+def settled(headings: Sequence[Heading], uncertainty: str | None) -> list[Heading]:
+    """The headings, with a role for an unknown column that may be the noise."""
+    headings, roles = list(headings), [column.role for column in headings]
+    if repeated := [
+        role for role in roles if role not in ("", UNUSED, *MASKS) and roles.count(role) > 1
+    ]:
+        raise ValueError(f"the header has more than one {repeated[0]} column; keep one")
+    if not set(NOISES) & set(roles) and "" in roles[roles.index("flux") :]:
+        column = roles.index("", roles.index("flux"))
+        if uncertainty is None:
+            raise ValueError(
+                f"column {column + 1} could be errors or inverse variances; name it in a header, or"
+                " pass --uncertainty error, ivar or none (uncertainty= in Python)"
+            )
+        if uncertainty != "none":
+            headings[column] = headings[column]._replace(role=uncertainty)
+    return headings
+
+
+def used(headings: Sequence[Heading]) -> list[int]:
+    return [j for j, column in enumerate(headings) if column.role not in ("", UNUSED)]
+
+
+def from_columns(headings: Sequence[Heading], values: Mapping[int, Any], label: str) -> Spectra:
+    """`values` has the columns with a role, by number, and NaN where a value is missing.
+
+    A row is a pixel or, if the flux has two axes, a spectrum. `label` serves if there are no ids.
+    """
+    found = {headings[j].role: column for j, column in values.items()}
+    wavelength, flux, weights = _pixels({column.role: column for column in headings}, found)
+    for j, mask in values.items():
+        if (role := headings[j].role) in MASKS:
+            bad = _bad_pixels(role, mask.reshape(len(flux), -1) if flux.ndim > 1 else mask)
+            flux = np.where(bad, np.nan, flux)
+            weights = None if weights is None else np.where(bad, 0, weights)
+    if flux.ndim == 1:
+        return _by_spectrum(wavelength, flux, weights, found, label)
+    shared = np.array_equal(wavelength[1:], wavelength[:-1])
+    ids = found.get("id", identifiers.numbered(label, len(flux)) if len(flux) > 1 else [label])
+    return Spectra(
+        wavelength[0] if shared else wavelength, flux, weights, found.get("redshift"), ids
+    )
+
+
+def _pixels(headings: Mapping[str, Heading], found: Mapping[str, Any]) -> tuple[Any, Any, Any]:
+    axis = "wavelength" if "wavelength" in found else "loglam"
+    if "rest" in headings[axis].unit.lower() and "redshift" in found:
+        raise ValueError(
+            "the wavelengths are marked as rest-frame, but a redshift would make them observed;"
+            " drop the redshift column"
+        )
+    wavelength, weights = in_angstroms(headings[axis], found[axis]), None
+    # An empty column says nothing about the noise.
+    if role := next((r for r in NOISES if r in found and not np.isnan(found[r]).all()), None):
+        noise = np.maximum(found[role], 0) * noise_scale(headings[role], headings["flux"])
+        weights = np.nan_to_num(noise, posinf=np.inf)
+        if role != "ivar":
+            weights = inverse_variance(weights ** (1 / NOISES[role]))
+    return wavelength, found["flux"], weights
+
+
+def in_angstroms(axis: Heading, values: np.ndarray) -> np.ndarray:
+    if axis.role == "wavelength":
+        return values * angstroms_per(axis.unit)
+    unit = axis.unit.lower().replace("log10", "").replace("log", "").replace("dex", "")
+    return 10**values * angstroms_per(unit)
+
+
+def _bad_pixels(role: str, mask: np.ndarray) -> np.ndarray:
+    marked = np.nan_to_num(mask) != 0
+    if role == "mask" and marked.mean() > 0.5:  # some pipelines mark the good pixels instead
+        raise ValueError(
+            "the mask column is set for most pixels, so it may mark the good ones; name it 'good'"
+            " or 'bad' to say which"
+        )
+    return ~marked if role == "good" else marked
+
+
+def _by_spectrum(
+    wavelength: np.ndarray, flux: np.ndarray, weights: Any, found: Mapping[str, Any], label: str
+) -> Spectra:
+    groups: dict[tuple[str, Any], list[int]] = {}
+    keys = zip(*(found.get(role, [label] * len(flux)) for role in TEXT_ROLES), strict=True)
+    for index, key in enumerate(keys):
+        groups.setdefault(key, []).append(index)
+    return stack(
+        [
+            Spectra(
+                wavelength[rows], flux[rows], None if weights is None else weights[rows], z, [name]
+            )
+            for (name, _), group in groups.items()
+            for rows, z in _by_redshift(name, np.array(group), found.get("redshift"))
+        ]
+    )
+
+
+def _by_redshift(name: str, rows: np.ndarray, redshift: Any) -> list[tuple[np.ndarray, Any]]:
+    """Where a spectrum's redshift changes, another of the same name begins."""
+    if redshift is None:
+        return [(rows, None)]
+    stated = np.flatnonzero(~np.isnan(redshift[rows]))
+    changes = stated[1:][np.diff(redshift[rows][stated]) != 0]
+    parts = np.split(rows, changes)
+    if len(parts) > 1 and min(map(len, parts)) == 1:
+        raise ValueError(f"the redshift of {name} changes from pixel to pixel; give it one value")
+    return [(part, np.fmax.reduce(redshift[part])) for part in parts]

@@ -1,0 +1,35 @@
+"""astropy's ECSV tables, whose units and masks are in a header of comments."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxml.arrays import as_real
+from jaxml.io import columns, identifiers
+from jaxml.io.headings import heading
+from jaxml.io.spectra import Spectra
+from jaxml.io.text import Table
+from jaxml.units import unit_of, without_unit
+
+
+def is_ecsv(table: Table) -> bool:
+    return any(line.startswith("%ECSV") for _, line in table.comments[:1])
+
+
+def read_ecsv(path: Path, uncertainty: str | None, label: str) -> Spectra:
+    from astropy.table import Table
+
+    table = Table.read(path, format="ascii.ecsv", encoding="utf-8-sig")
+    headings = [heading(name, str(unit_of(table[name]) or "")) for name in table.colnames]
+    if not columns.holds_spectra(headings) or not len(table):
+        raise ValueError("the ECSV table needs rows, and columns named wavelength and flux")
+    headings = columns.settled(headings, uncertainty)
+
+    def values(role: str, column: Any) -> Any:
+        if role in columns.TEXT_ROLES:
+            return [identifiers.plain(str(entry)) for entry in column]
+        return np.asarray(as_real(role, without_unit(column)), float)
+
+    found = {j: values(headings[j].role, table.columns[j]) for j in columns.used(headings)}
+    return columns.from_columns(headings, found, label)

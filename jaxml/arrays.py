@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeAlias, TypeVar
 
@@ -220,12 +220,12 @@ def empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     return memory[start : start + size].view(dtype).reshape(shape)
 
 
-def padded(array: Array, shape: tuple[int, ...], fill: float = 0) -> Array:
+def padded(array: Array, shape: tuple[int, ...], fill: float = 0, dtype: Any = None) -> Array:
     """`array` in the leading corner of a larger one."""
     if isinstance(array, jax.Array):
         widths = [(0, new - old) for new, old in zip(shape, array.shape, strict=True)]
-        return jnp.pad(array, widths, constant_values=fill)
-    result = empty(shape, array.dtype)
+        return jnp.pad(array.astype(dtype or array.dtype), widths, constant_values=fill)
+    result = empty(shape, dtype or array.dtype)
     corner = tuple(map(slice, array.shape))
     result[corner] = array
     for axis, size in enumerate(array.shape):
@@ -237,22 +237,6 @@ def divide(numerator: Array, denominator: Array, valid: Array, otherwise: float 
     """A quotient where `valid`, whose gradient stays finite elsewhere."""
     xp = namespace(numerator, denominator, valid)
     return xp.where(valid, numerator / xp.where(valid, denominator, 1), otherwise)
-
-
-def repeat(
-    count: int, step: Callable[[T], T], state: T, done: Callable[[T], Array] | None = None
-) -> T:
-    """Apply `step` up to `count` times: in a Python loop, or a compiled one if `state` is traced.
-
-    `done` only saves time; a step must leave a finished state as it is.
-    """
-    if is_traced(state):
-        return jax.lax.fori_loop(0, count, lambda _, state: step(state), state)
-    for _ in range(count):
-        if done and done(state):
-            break
-        state = step(state)
-    return state
 
 
 def _is_list_of_numbers(node: Any) -> bool:

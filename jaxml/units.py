@@ -2,6 +2,8 @@
 
 from typing import Any
 
+LIGHT = 299_792.458  # km/s
+
 
 def unit_of(value: Any) -> Any:
     """The astropy unit of a quantity or a table's column; None for anything else."""

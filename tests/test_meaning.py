@@ -4,6 +4,7 @@ import astropy.units as u
 import numpy as np
 import pandas as pd
 import pytest
+from astropy import constants
 from astropy.table import MaskedColumn
 from astropy.utils.masked import Masked
 from numpy.testing import assert_allclose
@@ -32,6 +33,42 @@ def test_smoothers_convert_units():
     assert_allclose(slope.to_value(u.Jy / u.AA), jaxml.smooth(X, Y, 5, derivative=1))
     chosen = jaxml.select_bandwidth(X / 10 * u.nm, Y)
     assert chosen.to_value(u.AA) == pytest.approx(jaxml.select_bandwidth(X, Y), rel=1e-3)
+
+
+def test_bandwidths_in_velocity_and_in_pixels():
+    x = 4000 * 1.001 ** np.arange(100)
+    expected = jaxml.smooth(np.arange(100), Y, 3)
+    assert_allclose(jaxml.smooth(x[::-1], Y[::-1], 3 * u.pix), expected[::-1])
+    assert_allclose(jaxml.smooth(x * u.AA, Y, 3 * u.pix, at=x[5] / 10 * u.nm), expected[5])
+    assert_allclose(jaxml.smooth(x * u.AA, Y, 3 * np.log(1.001) * constants.c), expected)
+
+
+def test_dates():
+    days, week = pd.date_range("2020-01-01", periods=100, tz="UTC"), pd.Timedelta("7D")
+    expected = jaxml.smooth(X, Y, 7)
+    assert_allclose(jaxml.smooth(days, Y, week), expected)
+    assert_allclose(jaxml.smooth(pd.Series(days), Y, 1 * u.week, at=days[9]), expected[9])
+    assert_allclose(jaxml.lowess(days, Y), jaxml.lowess(X, Y))
+    plain = np.datetime64("1500-01-01") + np.arange(100)
+    assert_allclose(jaxml.smooth(plain, Y, np.timedelta64(1, "W"), at=plain[:3]), expected[:3])
+    per_second = jaxml.smooth(plain, Y, week.to_pytimedelta(), derivative=1)
+    assert_allclose(86400 * per_second, jaxml.smooth(X, Y, 7, derivative=1))
+    chosen = jaxml.select_bandwidth(days, Y) / np.timedelta64(1, "D")
+    assert chosen == pytest.approx(jaxml.select_bandwidth(X, Y), rel=1e-3)
+    plain[50] = "NaT"
+    assert np.isnan(jaxml.smooth(plain, Y, week)).nonzero()[0].tolist() == [50]
+    for bandwidth, at, message in ((7, None, "a span"), (week, plain, "zone"), (week, 3, "times")):
+        with pytest.raises(ValueError, match=message):
+            jaxml.smooth(days, Y, bandwidth, at=at)
+
+
+def test_axis(rng):
+    y = rng.normal(size=(2, 100, 3))
+    expected = np.moveaxis(jaxml.smooth(X, np.moveaxis(y, 1, 2), 5, weights=1 + Y**2), 2, 1)
+    weights = np.broadcast_to(1 + Y[:, None] ** 2, y.shape)
+    assert_allclose(jaxml.smooth(X, y, 5, weights=weights, axis=1), expected)
+    frame = pd.DataFrame(y[0], index=X)
+    assert_allclose(jaxml.smooth(frame.index, frame, 5, weights=1 + Y**2, axis=0), expected[0])
 
 
 def test_astropys_masks_count():

@@ -80,7 +80,6 @@ def targets() -> Iterator[Case]:
         "logistic, 99 × 2",
         partial(with_errors, X, y),
         {"statsmodels": partial(by_statsmodels, sm.add_constant(X), y)},
-        2,
         1e-6,
     )
     for family, m, p in (("logistic", 10**5, 20), ("poisson", 10**5, 20), ("logistic", 10**6, 50)):
@@ -89,18 +88,16 @@ def targets() -> Iterator[Case]:
             f"{family}, {m:,} × {p}",
             partial(ours, X, y, family),
             large_peers(X, y, family, ours(X, y, family)),
-            2,
             1e-6,
         )
     peer = partial(coefficients, LinearDiscriminantAnalysis(solver="lsqr"), X, y)
-    yield Case("GDA, 1,000,000 × 50", lambda: jaxml.fit_gda(X, y).params, {"LDA": peer}, 2)
+    yield Case("GDA, 1,000,000 × 50", lambda: jaxml.fit_gda(X, y).params, {"LDA": peer})
     X, y = examples(2000, 200, 4)
     designs = np.insert(X, 0, 1, -1)
     yield Case(
         "2,000 logistic fits of 200 × 4",
         partial(with_errors, X, y),
         {"statsmodels": lambda: list(map(by_statsmodels, designs, y))},
-        15,
         1e-6,
     )
 

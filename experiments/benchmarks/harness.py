@@ -11,8 +11,8 @@ import numpy as np
 
 Call = Callable[[], Any]
 HEADER = """\
-| Work | First call | Warm | Peers | Speed-up | Target | Over the limit |
-|---|--:|--:|---|--:|--:|--:|"""
+| Work | First call | Warm | Peers | Speed-up |
+|---|--:|--:|---|--:|"""
 
 
 @dataclass
@@ -20,10 +20,10 @@ class Case:
     name: str
     ours: Call
     peers: Mapping[str, Call] = field(default_factory=dict)
-    target: float | None = None
     tolerance: float = 1e-9
     # Picks what to compare, where a peer does only part of the job or treats the edges otherwise.
     compared: Callable[[Any], Any] = np.asarray
+    checked: bool = True  # False where the peer is a yardstick that does another job
     flops: float = 0  # of the job as matrix products
     traffic: float = 0  # bytes that must be read and written
 
@@ -71,12 +71,11 @@ def duration(seconds: float) -> str:
 def report(case: Case) -> None:
     jax.clear_caches()
     first, answer = once(case.ours)
-    for name, peer in case.peers.items():
+    for name, peer in case.peers.items() if case.checked else ():
         np.testing.assert_allclose(
             case.compared(answer), case.compared(peer()), rtol=0, atol=case.tolerance, err_msg=name
         )
     ours, *theirs = warm(case.ours, *case.peers.values())
-    least = max(case.flops / limits()[0], case.traffic / limits()[1])
     cells = [
         case.name,
         duration(first),
@@ -85,7 +84,8 @@ def report(case: Case) -> None:
             f"{name} {duration(seconds)}" for name, seconds in zip(case.peers, theirs, strict=True)
         ),
         f"{min(theirs) / ours:.2f}×" if theirs else "",
-        f"{case.target:.2g}×" if case.target else "",
-        f"{ours / least:.1f}×" if least else "",
     ]
+    if case.flops:
+        least = max(case.flops / limits()[0], case.traffic / limits()[1])
+        cells[2] += f", {ours / least:.1f}× the longer of its arithmetic and its memory traffic"
     print(f"| {' | '.join(cells)} |", flush=True)

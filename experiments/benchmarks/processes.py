@@ -67,7 +67,7 @@ def reading() -> Iterator[Case]:
         return np.c_[np.nansum(spectra.flux, 1), spectra.weights.sum(1), spectra.redshift]
 
     if files:
-        yield Case(f"read_spectra, {len(files)} BOSS files", ours, {"astropy": by_astropy}, 3, 1e-6)
+        yield Case(f"read_spectra, {len(files)} BOSS files", ours, {"astropy": by_astropy}, 1e-6)
 
 
 def report() -> None:

@@ -11,7 +11,8 @@ import smoothers
 from harness import HEADER, limits, report
 
 GROUPS = {
-    "smoothers": [smoothers.targets, smoothers.on_gpu],
+    "spectra": [smoothers.real_spectra, smoothers.on_gpu],
+    "smoothers": [smoothers.simulated],
     "fits": [fits.targets],
     "reading": [processes.reading],
     "interfaces": [smoothers.interfaces, fits.interfaces],

@@ -1,196 +1,122 @@
-"""The smoothers, beside NumPy, SciPy, scikit-fda, statsmodels and fastlowess."""
+"""The smoothers, beside their peers."""
 
+import os
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 from numpy import ndarray
-from numpy.lib.stride_tricks import sliding_window_view
-from scipy import ndimage, optimize, signal
+from scipy import ndimage
 
 import jaxml
+import smoothing_peers as peers
 from harness import Call, Case
+from smoothing_peers import GRID, SPECTRA, blocks
 
 rng = np.random.default_rng(0)
-GRID = np.arange(1150.0, 1600)
-SPECTRA = jaxml.quasar.simulate(250, snr=1, wavelength=GRID)[0].flux
-
-
-def line_at_zero(s0: ndarray, s1: ndarray, s2: ndarray, t0: ndarray, t1: ndarray) -> ndarray:
-    return (s2 * t0 - s1 * t1) / (s0 * s2 - s1**2)
-
-
-def smoother_matrix(x: ndarray, tau: float) -> ndarray:
-    d = x - x[:, None]
-    k = np.exp(d * d * (-0.5 / tau**2))
-    kd = k * d
-    return line_at_zero(k.sum(1)[:, None], kd.sum(1)[:, None], np.vecdot(kd, d)[:, None], k, kd)
-
-
-def by_matrix(x: ndarray, y: ndarray, tau: float) -> ndarray:
-    return y @ smoother_matrix(x, tau).T
-
-
-def by_convolution(y: ndarray, w: ndarray, tau: float = 5) -> ndarray:
-    d = np.arange(8 * tau, -8 * tau - 1, -1, dtype=y.dtype)[None]
-    k, wy = np.exp(-(d**2) / (2 * tau**2)), w * y
-    terms = (w, 0), (w, 1), (w, 2), (wy, 0), (wy, 1)
-    return line_at_zero(*(signal.oaconvolve(v, k * d**power, "same", axes=1) for v, power in terms))
-
-
-def by_windows(xs: ndarray, ys: ndarray, tau: float) -> ndarray:
-    """Vectorised over a curve at a time, which stays in cache and beats the whole batch at once."""
-    result = np.empty_like(ys)
-    for x, y, row in zip(xs, ys, result, strict=True):
-        low = x.searchsorted(x - 8 * tau)
-        width = (x.searchsorted(x + 8 * tau) - low).max()
-        low = np.minimum(low, len(x) - width)
-        d, near = (
-            sliding_window_view(x, width)[low] - x[:, None],
-            sliding_window_view(y, width)[low],
-        )
-        k = np.exp(d * d * (-0.5 / tau**2))
-        kd = k * d
-        row[:] = line_at_zero(
-            k.sum(1), kd.sum(1), np.vecdot(kd, d), np.vecdot(k, near), np.vecdot(kd, near)
-        )
-    return result
-
-
-def by_scikit_fda() -> ndarray:
-    from skfda import FDataGrid
-    from skfda.misc.hat_matrix import LocalLinearRegressionHatMatrix
-    from skfda.preprocessing.smoothing import KernelSmoother
-
-    smoother = KernelSmoother(LocalLinearRegressionHatMatrix(bandwidth=5))
-    return smoother.fit_transform(FDataGrid(SPECTRA, GRID)).data_matrix[..., 0]
-
-
-def by_kernel_reg() -> ndarray:
-    from statsmodels.nonparametric.kernel_regression import KernelReg
-
-    return np.array([KernelReg(y, GRID, "c", bw=[5], rng=0).fit()[0] for y in SPECTRA])
-
-
-def by_bounded_search() -> float:
-    def score(log_tau: float) -> float:
-        matrix = smoother_matrix(GRID, np.exp(log_tau))
-        residuals = SPECTRA - SPECTRA @ matrix.T
-        return np.einsum("cn,cn->n", residuals, residuals) @ (1 - matrix.diagonal()) ** -2
-
-    return np.exp(
-        optimize.minimize_scalar(
-            score, bounds=np.log([0.5, 450]), method="bounded", options={"xatol": 1e-4}
-        ).x
-    )
-
-
-def by_fastlowess(x: ndarray, y: ndarray, fraction: float, *, parallel: bool) -> ndarray:
-    from fastlowess import Lowess
-
-    model = Lowess(
-        fraction=fraction,
-        iterations=3,
-        delta=0.0,
-        boundary_policy="noboundary",
-        scaling_method="mar",
-        parallel=parallel,
-    )
-    return np.array([model.fit(x, row).y for row in np.atleast_2d(y)]).reshape(y.shape)
-
-
-def by_statsmodels_lowess(x: ndarray, y: ndarray, fraction: float) -> ndarray:
-    from statsmodels.nonparametric.smoothers_lowess import lowess
-
-    return np.array(
-        [lowess(row, x, fraction, return_sorted=False) for row in np.atleast_2d(y)]
-    ).reshape(y.shape)
 
 
 def survey(curves: int = 4000, pixels: int = 4600) -> tuple[ndarray, ndarray, ndarray]:
     shape = curves, pixels
-    return (
-        np.arange(float(pixels)),
-        rng.normal(size=shape),
-        rng.uniform(0.5, 2, shape) * (rng.random(shape) > 0.01),
-    )
+    weights = rng.uniform(0.5, 2, shape) * (rng.random(shape) > 0.01)
+    return np.arange(float(pixels)), rng.normal(size=shape), weights
 
 
-def work(points: int, products: int, arrays: int) -> dict[str, Any]:
-    return {"flops": 2 * 81 * products * points, "traffic": 8 * arrays * points}
+def real(folder: str, count: int = 4080) -> jaxml.Spectra | None:
+    """A survey's files, repeated; None without them."""
+    path = Path(os.environ.get("JAXML_DATA", "data")) / folder
+    if not path.is_dir():
+        return None
+    spectra = jaxml.read_spectra(path)
+    return spectra[np.arange(count) % len(spectra)]
 
 
 def interior(values: ndarray) -> ndarray:
     return np.asarray(values)[..., 60:-60]
 
 
-def targets() -> Iterator[Case]:
-    matrix = {"NumPy matrix": partial(by_matrix, GRID, SPECTRA, 5)}
-    peers: dict[str, Call] = {**matrix, "scikit-fda": by_scikit_fda, "KernelReg": by_kernel_reg}
-    yield Case(
+def smoothing(
+    name: str, x: ndarray, y: ndarray, tau: Any, w: ndarray | None = None, **more: Call
+) -> Case:
+    """Beside NumPy blocks, which does not mind its digits in the gaps, and any `more` peers."""
+    others = {name.replace("_", " "): call for name, call in more.items()}
+    case = Case(name, partial(jaxml.smooth, x, y, tau, weights=w), blocks(x, y, tau, w) | others)
+    if w is not None:
+        case.compared, case.tolerance = lambda values: np.asarray(values)[w > 0], 1e-7
+    return case
+
+
+def real_spectra() -> Iterator[Case]:
+    boss, desi = real("boss"), real("desi")
+    if boss is None or desi is None:
+        return
+    x, y, w = boss.wavelength, boss.flux, boss.weights
+    for tau in (5, 50, 300):
+        yield smoothing(f"BOSS, τ = {tau} Å", x, y, tau, w)
+    yield smoothing("DESI, τ = 10 Å", desi.wavelength, desi.flux, 10, desi.weights)
+    yield smoothing("BOSS in the rest frame, τ = 5 Å", boss.rest_wavelength, y, 5, w)
+    yield smoothing("BOSS, τ from 5 to 20 Å", x, y, np.linspace(5, 20, len(y)), w)
+
+    for tau in (5, 50):
+        plain = partial(jaxml.smooth, x, y, tau, weights=w)
+        for name, options in (
+            ("`return_std`", {"return_std": True, "absolute_weights": True}),
+            ("degree 2", {"degree": 2}),
+            ("three robust passes", {"robust": 3}),
+        ):
+            yield Case(
+                f"BOSS, τ = {tau} Å, {name}",
+                partial(plain, **options),
+                {"the plain fit": plain},
+                checked=False,
+            )
+    yield Case("BOSS, `select_bandwidth`", partial(jaxml.select_bandwidth, x, y, weights=w))
+
+
+def simulated() -> Iterator[Case]:
+    yield smoothing(
         "smooth, 250 × 450",
-        partial(jaxml.smooth, GRID, SPECTRA, 5),
-        peers,
+        GRID,
+        SPECTRA,
         5,
-        **work(SPECTRA.size, 1, 2),
+        NumPy_matrix=partial(peers.by_matrix, GRID, SPECTRA, 5),
+        skfda=peers.by_scikit_fda,
+        KernelReg=peers.by_kernel_reg,
     )
-
     x, y, w = survey()
-    weighted = partial(jaxml.smooth, x, y, 5, weights=w)
-    yield Case(
-        "smooth, 4,000 × 4,600, weighted",
-        weighted,
-        {"oaconvolve": partial(by_convolution, y, w)},
-        8,
-        **work(y.size, 5, 3),
-    )
-    peers = {"gaussian_filter1d": partial(ndimage.gaussian_filter1d, y, 5, truncate=8)}
-    yield Case(
-        "smooth, 4,000 × 4,600",
-        partial(jaxml.smooth, x, y, 5),
-        peers,
-        4,
-        compared=interior,
-        **work(y.size, 1, 2),
-    )
-    with_std = partial(weighted, return_std=True, absolute_weights=True)
-    yield Case(
-        "the weighted one with `return_std`",
-        lambda: with_std()[0],
-        {"without": weighted},
-        1 / 2.2,
-        **work(y.size, 8, 4),
-    )
-
+    convolved = partial(peers.by_convolution, y, w)
+    yield smoothing("smooth, 4,000 × 4,600, weighted", x, y, 5, w, oaconvolve=convolved)
+    filtered = partial(ndimage.gaussian_filter1d, y, 5, truncate=8)
+    case = smoothing("smooth, 4,000 × 4,600", x, y, 5, gaussian_filter1d=filtered)
+    case.compared = interior  # the filter reflects at the edges
+    yield case
+    convolved = partial(peers.by_two_convolutions, y, 300)
+    yield smoothing("smooth, 4,000 × 4,600, τ = 300", x, y, 300, oaconvolve=convolved)
     grids = np.sort(rng.uniform(1150, 1600, SPECTRA.shape))
-    peers = {"NumPy windows": partial(by_windows, grids, SPECTRA, 5)}
-    yield Case(
-        "smooth, 250 × 450, a grid each",
-        partial(jaxml.smooth, grids, SPECTRA, 5),
-        peers,
-        5,
-        **work(SPECTRA.size, 5, 3),
-    )
+    yield smoothing("smooth, 250 × 450, a grid each", grids, SPECTRA, 5)
 
-    long = np.sort(rng.uniform(0, 10, 10_000))
+    long = np.sort(rng.uniform(0, 10, 60_000))
+    noisy = rng.normal(np.sin(long))
     for name, data in (
         ("250 × 450", (GRID, SPECTRA, 0.06)),
-        ("10,000 points", (long, rng.normal(np.sin(long)), 0.1)),
+        ("10,000 points", (long[::6], noisy[::6], 0.1)),
     ):
-        peers = {
-            "fastlowess": partial(by_fastlowess, *data, parallel=False),
-            "in parallel": partial(by_fastlowess, *data, parallel=True),
-            "statsmodels": partial(by_statsmodels_lowess, *data),
+        others: dict[str, Call] = {
+            "fastlowess": partial(peers.by_fastlowess, *data, parallel=False),
+            "in parallel": partial(peers.by_fastlowess, *data, parallel=True),
+            "statsmodels": partial(peers.by_statsmodels_lowess, *data),
         }
-        yield Case(f"lowess, {name}", partial(jaxml.lowess, *data), peers, 2, 1e-5)
+        yield Case(f"lowess, {name}", partial(jaxml.lowess, *data), others, 1e-5)
+    others = {
+        "statsmodels, interpolating": partial(peers.by_statsmodels_lowess, long, noisy, 2 / 3, 0.1)
+    }
+    yield Case("lowess, 60,000 points", partial(jaxml.lowess, long, noisy), others, 1e-3)
+    others = {"SciPy search": peers.by_bounded_search}
     yield Case(
-        "select_bandwidth, 250 × 450",
-        partial(jaxml.select_bandwidth, GRID, SPECTRA),
-        {"SciPy search": by_bounded_search},
-        5,
-        2e-3,
+        "select_bandwidth, 250 × 450", partial(jaxml.select_bandwidth, GRID, SPECTRA), others, 2e-3
     )
 
 
@@ -204,13 +130,11 @@ def interfaces() -> Iterator[Case]:
         ("250 × 450, uneven", np.sort(rng.uniform(1150, 1600, 450)), SPECTRA, 5),
         ("250 × 450, Fortran order", GRID, np.asfortranarray(SPECTRA), 5),
     ):
-        yield Case(
-            f"smooth, {name}",
-            partial(jaxml.smooth, x, y, tau),
-            {"NumPy matrix": partial(by_matrix, x, y, tau)},
+        yield smoothing(
+            f"smooth, {name}", x, y, tau, NumPy_matrix=partial(peers.by_matrix, x, y, tau)
         )
     x, y, w = (array.astype(np.float32) for array in survey(1001, 3001))
-    on_device = jax.device_put((y, w))
+    on_device, others = jax.device_put((y, w)), blocks(x, y, 5, w)
 
     def weighted(y: Any, w: Any) -> Any:
         return jaxml.smooth(x, y, 5, weights=w)
@@ -220,34 +144,18 @@ def interfaces() -> Iterator[Case]:
         ("JAX", partial(weighted, *on_device)),
         ("`jit`", partial(jax.jit(weighted), *on_device)),
     ):
-        yield Case(
-            f"smooth, 1,001 × 3,001, weighted float32, {name}",
-            call,
-            {"oaconvolve": partial(by_convolution, y, w)},
-            tolerance=1e-4,
-        )
+        yield Case(f"smooth, 1,001 × 3,001, weighted float32, {name}", call, others, 1e-4)
     single = jax.device_put(SPECTRA.astype(np.float32))
     jitted = partial(jax.jit(lambda y: jaxml.smooth(GRID, y, 5)), single)
-    yield Case(
-        "smooth, 250 × 450, `jit`",
-        jitted,
-        {"NumPy matrix": partial(by_matrix, GRID, SPECTRA, 5)},
-        tolerance=1e-4,
-    )
+    yield Case("smooth, 250 × 450, `jit`", jitted, blocks(GRID, np.asarray(single), 5), 1e-4)
+    slope = jax.jit(jax.grad(lambda tau, y: (jaxml.smooth(GRID[:256], y, tau) ** 2).sum()))
+    yield Case("`jit(grad(...))` in τ, 16 × 256", partial(slope, 5.0, single[:16, :256]))
     jitted = partial(jax.jit(lambda y: jaxml.lowess(GRID, y, 0.06)), single)
-    yield Case(
-        "lowess, 250 × 450, `jit`",
-        jitted,
-        {"fastlowess": partial(by_fastlowess, GRID, SPECTRA, 0.06, parallel=False)},
-        tolerance=1e-3,
-    )
+    others = {"fastlowess": partial(peers.by_fastlowess, GRID, SPECTRA, 0.06, parallel=False)}
+    yield Case("lowess, 250 × 450, `jit`", jitted, others, 1e-3)
     data = GRID[:100], SPECTRA[0, :100], 2 / 3
-    yield Case(
-        "lowess, 100 points",
-        partial(jaxml.lowess, *data),
-        {"fastlowess": partial(by_fastlowess, *data, parallel=False)},
-        tolerance=1e-5,
-    )
+    others = {"fastlowess": partial(peers.by_fastlowess, *data, parallel=False)}
+    yield Case("lowess, 100 points", partial(jaxml.lowess, *data), others, 1e-5)
 
 
 def scaling() -> Iterator[Case]:
@@ -272,50 +180,43 @@ def scaling() -> Iterator[Case]:
                 "`jit(grad(...))` of that in x, y and τ",
                 partial(gradient, *jax.device_put((x, y, 5.0))),
             )
+    yield Case("smooth, those points, τ = 10% of the span", partial(jaxml.smooth, x, y, 1e5))
+    yield Case("lowess, those points", partial(jaxml.lowess, x, y))
 
 
 def on_gpu() -> Iterator[Case]:
-    """100,000 × 4,600 in float32, resident on the card, beside a PyTorch convolution."""
-    if jax.default_backend() != "gpu":
+    """BOSS repeated to 100,000 rows in float32, resident on the card."""
+    boss = real("boss", 68)
+    if jax.default_backend() != "gpu" or boss is None:
         return
     import torch
 
     torch.backends.cudnn.allow_tf32 = False
-    x, keys = np.arange(4600.0), jax.random.split(jax.random.key(0))
+    rows = np.arange(100_000) % len(boss)
     y, w = (
-        jax.random.normal(keys[0], (100_000, 4600)),
-        0.5 + jax.random.uniform(keys[1], (100_000, 4600)),
+        jax.numpy.asarray(np.nan_to_num(a), np.float32)[rows] for a in (boss.flux, boss.weights)
     )
+    floors: dict[str, Any] = {"flops": 2 * 81 * 5 * y.size, "traffic": 12 * y.size}
+    for tau in (5, 50, 300):
+        ours = partial(jaxml.smooth, boss.wavelength, y, tau, weights=w)
+        yield Case(f"BOSS, 100,000 rows, τ = {tau} Å", ours, **floors)
+
     d = torch.arange(-40.0, 41, device="cuda")
     taps = torch.stack([torch.exp(-(d**2) / 50) * d**power for power in range(3)])[:, None]
-    convolve, ty, tw = (
-        partial(torch.nn.functional.conv1d, padding=40),
-        *(torch.from_dlpack(a)[:, None] for a in (y, w)),
-    )
+    convolve = partial(torch.nn.functional.conv1d, padding=40)
+    ty, tw = (torch.from_dlpack(array)[:, None] for array in (y, w))
 
-    def finished(values: Any) -> Any:
+    def by_pytorch() -> Any:
+        sums = *convolve(tw, taps).unbind(1), *convolve(tw * ty, taps[:2]).unbind(1)
+        values = peers.line_at_zero(*sums)
         torch.cuda.synchronize()
         return jax.numpy.from_dlpack(values)
 
-    for name, weights, peer in (
-        ("", None, lambda: finished(convolve(ty, taps[:1] / taps[0].sum())[:, 0])),
-        (
-            ", weighted",
-            w,
-            lambda: finished(
-                line_at_zero(*convolve(tw, taps).unbind(1), *convolve(tw * ty, taps[:2]).unbind(1))
-            ),
-        ),
-    ):
-        ours = partial(jaxml.smooth, x, y, 5, weights=weights)
-        flops, traffic = (5, 12) if name else (1, 8)
-        yield Case(
-            f"smooth, 100,000 × 4,600{name}",
-            ours,
-            {"PyTorch": peer},
-            2,
-            1e-4,
-            lambda v: interior(v[::1000]),
-            81 * flops * y.size,
-            traffic * y.size,
-        )
+    def observed(values: Any) -> ndarray:
+        scale = np.nanmax(abs(boss.flux), 1, keepdims=True)
+        return (np.asarray(values[: len(boss)]) / scale)[boss.present]
+
+    ours = partial(jaxml.smooth, np.arange(y.shape[1]), y, 5, weights=w)
+    yield Case(
+        "BOSS, 100,000 rows, τ = 5 pixels", ours, {"PyTorch": by_pytorch}, 1e-3, observed, **floors
+    )

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import warnings
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -18,14 +19,29 @@ PATH = click.Path(path_type=Path, readable=False)
 CACHE_BYTES = 2**28  # past this, the programs that were used longest ago go
 
 
-def bandwidth_value(context: click.Context, option: click.Parameter, text: str) -> float | None:
-    """A positive number, or None for "auto"."""
+def bandwidth_value(context: click.Context, option: click.Parameter, text: str) -> Any:
+    """A positive number, an astropy quantity if a unit follows it, or None for "auto"."""
     if text.lower() == "auto":
         return None
+    match = re.fullmatch(r"\s*\+?([\d.]+(?:e[-+]?\d+)?)\s*(.*?)\s*", text, re.IGNORECASE)
     with suppress(ValueError):
-        if 0 < float(text) < math.inf:
-            return float(text)
-    raise click.BadParameter(f"{text!r} is neither a positive number nor 'auto'")
+        if match and 0 < float(match[1]) < math.inf:
+            return float(match[1]) * _unit(match[2].lower()) if match[2] else float(match[1])
+    raise click.BadParameter(
+        f"{text!r} is neither 'auto' nor a positive number such as 5, 0.5nm, 300km/s or 5px"
+    )
+
+
+def _unit(text: str) -> Any:
+    from astropy import units
+
+    from jaxml.io.headings import angstroms_per
+
+    if text in ("px", "pix", "pixel", "pixels"):
+        return units.pix
+    if text in ("km/s", "kms", "m/s"):
+        return units.Unit(text.replace("kms", "km/s"))
+    return angstroms_per(text) * units.AA
 
 
 def reading_options(command: Callable[..., Any]) -> Callable[..., Any]:

@@ -8,9 +8,21 @@ from typing import Any
 import click
 
 import jaxml
-from jaxml.cli.common import PATH, progress, read, reading_options, use_compilation_cache
+from jaxml.cli.common import (
+    PATH,
+    bandwidth_value,
+    progress,
+    read,
+    reading_options,
+    use_compilation_cache,
+)
 
-_POSITIVE = click.FloatRange(0, min_open=True)
+
+def _length(context: click.Context, option: click.Parameter, text: str) -> float:
+    value = bandwidth_value(context, option, text)
+    if value is None or getattr(value, "unit", "Angstrom") != "Angstrom":
+        raise click.BadParameter("the continuum is smoothed over a length, such as 5 or 0.5nm")
+    return float(getattr(value, "value", value))
 
 
 @click.command()
@@ -33,7 +45,11 @@ _POSITIVE = click.FloatRange(0, min_open=True)
 )
 @click.option("--neighbors", type=click.IntRange(1), help="For knn.  [default: cross-validated]")
 @click.option(
-    "--bandwidth", type=_POSITIVE, default=5.0, show_default=True, help="In rest-frame Å."
+    "--bandwidth",
+    default="5",
+    show_default=True,
+    callback=_length,
+    help="In rest-frame Å, or as 0.5nm.",
 )
 @click.option(
     "--normalize/--no-normalize",

@@ -1,8 +1,7 @@
 """`jaxml smooth`."""
 
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
@@ -34,7 +33,13 @@ _SUFFIXES = ".csv", ".tsv", ".fits", ".fit", ".fts", ".txt", ".dat", ""  # the l
     default="5",
     show_default=True,
     callback=bandwidth_value,
-    help="In Å (for .npy input, in the units of --x), or 'auto'.",
+    help="In Å (for .npy input, in the units of --x); or 0.5nm, 300km/s, 5px or auto.",
+)
+@click.option(
+    "--leave-out",
+    type=click.IntRange(0),
+    default=0,
+    help="For auto: neighbours on each side to hold out too, if the noise is correlated.",
 )
 @click.option("--degree", type=click.IntRange(0, 3), default=1, show_default=True)
 @click.option(
@@ -56,7 +61,8 @@ _SUFFIXES = ".csv", ".tsv", ".fits", ".fit", ".fts", ".txt", ".dat", ""  # the l
 def smooth(
     paths: tuple[Path, ...],
     output: Path,
-    bandwidth: float | None,
+    bandwidth: Any,
+    leave_out: int,
     degree: int,
     kernel: str,
     robust: int,
@@ -80,21 +86,32 @@ def smooth(
         raise click.UsageError(
             f"{output}: {output.suffix} cannot be written; end the name in .csv, .tsv or .fits"
         )
+    if leave_out and bandwidth is not None:
+        raise click.UsageError("--leave-out goes with --bandwidth auto")
     use_compilation_cache()
-    options = {"degree": degree, "kernel": kernel}
+    settings = _Settings(bandwidth, leave_out, robust, {"degree": degree, "kernel": kernel})
     if grid is not None:
-        _smooth_array(paths[0], grid, weights, output, bandwidth, robust, options)
+        _smooth_array(paths[0], grid, weights, output, settings)
     else:
-        _smooth_spectra(paths, catalog, reading, output, bandwidth, robust, errors, options)
+        _smooth_spectra(paths, catalog, reading, output, errors, settings)
 
 
-def _auto_bandwidth(curves: Sequence[Any], options: dict[str, Any]) -> float:
-    x, y, weights = curves
-    bandwidth = float(jaxml.select_bandwidth(x, y, weights=weights, **options))
-    click.echo(
-        f"bandwidth {bandwidth:.4g}, by leave-one-out cross-validation on {y[..., 0].size} curves"
-    )
-    return bandwidth
+class _Settings(NamedTuple):
+    bandwidth: Any
+    leave_out: int
+    robust: int
+    design: dict[str, Any]
+
+    def cross_validated(self, x: Any, y: Any, weights: Any) -> "_Settings":
+        options = {"weights": weights, "leave_out": self.leave_out, **self.design}
+        bandwidth = float(jaxml.select_bandwidth(x, y, **options))
+        click.echo(f"bandwidth {bandwidth:.4g}, by cross-validation on {y[..., 0].size} curves")
+        return self._replace(bandwidth=bandwidth)
+
+    def smooth(self, x: Any, y: Any, weights: Any, **options: Any) -> Any:
+        return jaxml.smooth(
+            x, y, self.bandwidth, weights=weights, robust=self.robust, **self.design, **options
+        )
 
 
 def _smooth_spectra(
@@ -102,10 +119,8 @@ def _smooth_spectra(
     catalog: Path | None,
     reading: dict[str, Any],
     output: Path,
-    bandwidth: float | None,
-    robust: int,
     errors: bool,
-    options: dict[str, Any],
+    settings: _Settings,
 ) -> None:
     from jaxml.io import writing
     from jaxml.io.finding import everything_read, find_files
@@ -117,23 +132,17 @@ def _smooth_spectra(
     with staged(output) as draft:
         sources, skipped = read(files, **reading)
         [spectra] = with_catalog([combine(sources, skipped)], catalog)
-        if bandwidth is None:
+        if getattr(settings.bandwidth, "unit", None) == "Angstrom":
+            settings = settings._replace(bandwidth=settings.bandwidth.value)
+        elif settings.bandwidth is None:
             some = spectra[:: -(-len(spectra) // _AUTO_CURVES)]
-            bandwidth = _auto_bandwidth((some.wavelength, some.flux, some.weights), options)
+            settings = settings.cross_validated(some.wavelength, some.flux, some.weights)
         as_fits = writing.is_fits(output)
         as_rows = all(source.layout == "rows" for source in sources) and not (
             errors or as_fits or catalog
         )
-        result = jaxml.smooth(
-            spectra.wavelength,
-            spectra.flux,
-            bandwidth,
-            weights=spectra.weights,
-            robust=robust,
-            return_std=not as_rows,
-            absolute_weights=spectra.weights is not None,
-            **options,
-        )
+        options = {"return_std": not as_rows, "absolute_weights": spectra.weights is not None}
+        result = settings.smooth(spectra.wavelength, spectra.flux, spectra.weights, **options)
         if as_rows:
             labelled = any(source.labelled for source in sources)
             writing.write_rows(draft, spectra.wavelength, result, spectra.ids if labelled else None)
@@ -147,9 +156,7 @@ def _smooth_array(
     grid: Path,
     weights: Path | None,
     output: Path,
-    bandwidth: float | None,
-    robust: int,
-    options: dict[str, Any],
+    settings: _Settings,
 ) -> None:
     from jaxml.io import npy
     from jaxml.io.reading import about
@@ -158,14 +165,12 @@ def _smooth_array(
     require_not_input([output], [file for file in (path, grid, weights) if file])
     curves = npy.CurveFiles(grid, path, weights)
     with staged(output) as draft, npy.writer(draft, curves.shape, curves.dtype) as write:
-        if bandwidth is None:
+        if settings.bandwidth is None:
             with about(path):
-                bandwidth = _auto_bandwidth(
-                    curves.read(range(0, curves.count, -(-curves.count // _AUTO_CURVES))), options
-                )
+                some = range(0, curves.count, -(-curves.count // _AUTO_CURVES))
+                settings = settings.cross_validated(*curves.read(some))
         for rows in progress(curves.slabs(), "smoothing"):
             with about(f"{path}, counting from curve {rows.start}" if rows.start else path):
-                x, y, w = curves.read(rows)
-                values = jaxml.smooth(x, y, bandwidth, weights=w, robust=robust, **options)
+                values = settings.smooth(*curves.read(rows))
             write(values)
     click.echo(f"smoothed {curves.count} curves into {output}")

@@ -6,9 +6,8 @@ from scipy.ndimage import gaussian_filter1d
 from jaxml.arrays import Array, require_memory, whole_number
 from jaxml.io.spectra import Spectra
 from jaxml.quasar.forest import LYMAN_ALPHA, OpticalDepth, becker_2013
-from jaxml.units import in_angstroms, in_unit
+from jaxml.units import LIGHT, in_angstroms, in_unit
 
-_LIGHT = 299_792.458  # km/s
 # Round values typical of composite spectra. Columns: centre (Å), equivalent width (Å), σ (km/s),
 # how high the ionisation is (0 to 1), and how much the strength follows metallicity.
 _LINES = np.array([
@@ -89,7 +88,7 @@ def simulate(
     require_memory("these spectra", 24 * count * len(grid))
 
     z, brightness = rng.uniform(limits[0], limits[-1], count), rng.lognormal(0, 0.3, (count, 1))
-    reported = z + (1 + z) * redshift_error / _LIGHT * rng.normal(size=count)
+    reported = z + (1 + z) * redshift_error / LIGHT * rng.normal(size=count)
     continua, flux = np.empty((2, count, len(grid)))
     for rows in (slice(start, start + _CHUNK) for start in range(0, count, _CHUNK)):
         rest = grid / (1 + z[rows, None])
@@ -125,10 +124,8 @@ def _continua(rest: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         + 0.2 * cores * (sigma < 1450) + 0.08 * hydrogen * lyman + 0.2 * iron * (ionisation <= 0.2)
         - 0.15 * wind * ionisation + 0.05 * rng.normal(size=(len(rest), len(centre)))
     )  # fmt: skip
-    width = centre * sigma / _LIGHT * np.exp(0.15 * breadth + 0.1 * wings * broad - 0.05 * baldwin)
-    shifted = centre * (
-        1 + (-400 * wind * ionisation + 150 * low_shift * (1 - ionisation)) / _LIGHT
-    )
+    width = centre * sigma / LIGHT * np.exp(0.15 * breadth + 0.1 * wings * broad - 0.05 * baldwin)
+    shifted = centre * (1 + (-400 * wind * ionisation + 150 * low_shift * (1 - ionisation)) / LIGHT)
     u = (_LINE_GRID - shifted[..., None]) / width[..., None]
     lines = np.einsum(
         "ql,qlw->qw", strength / (width * np.sqrt(2 * np.pi)), np.exp(-np.minimum(u**2, 200) / 2)
@@ -144,7 +141,7 @@ def _forest(
     observed: np.ndarray, rest: np.ndarray, tau_eff: OpticalDepth, rng: np.random.Generator
 ) -> np.ndarray:
     """exp(-τ) with τ lognormal and correlated along the sight line, and mean exp(-τ_eff)."""
-    pixel = _LIGHT * np.median(np.diff(np.log(observed)))
+    pixel = LIGHT * np.median(np.diff(np.log(observed)))
     field = np.zeros(rest.shape)
     for share, velocity in ((0.93, 80), (0.07, 800)):  # lines, and large-scale structure
         impulse = gaussian_filter1d(np.eye(1, rest.shape[1])[0], velocity / pixel, mode="wrap")

@@ -1,114 +1,64 @@
-"""Fit sorted, cleaned curves: take the fastest sums that apply, then refit what they spoilt.
+"""Fit curves on a grid: window sums by the planned method, then the solve, then repairs."""
 
-NumPy curves are padded to a few shapes and steered from Python. JAX curves stay in one program.
-"""
-
-import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
-from jaxml.arrays import Array, bucket, namespace, padded
-from jaxml.smoothing.local_fit import DOUBTFUL, Design, Fit
-from jaxml.smoothing.pivoted import fit_pivoted
-from jaxml.smoothing.stencil import fit_by_stencil
-from jaxml.smoothing.tiles import fit_by_tiles
-from jaxml.smoothing.windows import Curves, Plan
+from jaxml.smoothing import direct
+from jaxml.smoothing.band import Band
+from jaxml.smoothing.grids import Grid
+from jaxml.smoothing.lattice import Lattice
+from jaxml.smoothing.local_fit import Data, Design, Fit, Sums, fit_from_sums
+from jaxml.smoothing.loops import Style, in_any_member
+from jaxml.smoothing.plan import Method, Plan
+from jaxml.smoothing.repair import repaired
+from jaxml.smoothing.running_sums import RunningSums
+from jaxml.smoothing.series import Series
 
-_REFIT_SLICES = 16
-
-
-def fit_curves(curves: Curves, design: Design, plan: Plan) -> Fit:
-    """`y` must be finite, and the weights zero wherever data are missing."""
-    fit = _quick_fit(curves, design, plan)
-    doubtful = fit.value == DOUBTFUL
-    if isinstance(curves.y, np.ndarray):
-        return _refit_on_host(curves, design, fit, doubtful) if doubtful.any() else fit
-    fit = jax.tree.map(lambda array: jnp.broadcast_to(array, doubtful.shape), fit)
-    return lax.cond(doubtful.any(), lambda: _refit(curves, design, fit, doubtful), lambda: fit)
-
-
-def with_weights(curves: Curves) -> Curves:
-    if curves.weights is not None:
-        return curves
-    ones = namespace(curves.y).ones((1, curves.y.shape[1]), curves.y.dtype)
-    return curves._replace(weights=ones)
+METHODS: dict[str, Any] = {
+    "band": Band,
+    "lattice": Lattice,
+    "series": Series,
+    "running sums": RunningSums,
+}
+_IN_HOLES = {4: 0.05, 8: 1e-3}  # what a method's own errors count for, by the bytes in a float
 
 
-def _quick_fit(curves: Curves, design: Design, plan: Plan) -> Fit:
-    if plan.radius and curves.at is None:
-        if curves.weights is None and not design.extras:
-            return fit_by_stencil(curves, design, plan.radius)
-        if curves.weights is None:  # the extras do not depend on y
-            extras = fit_curves(with_weights(curves._replace(y=curves.y[:1])), design, plan)
-            return extras._replace(value=_quick_fit(curves, design._replace(extras=()), plan).value)
-        # Past degree 1 there are too many sums to unroll.
-        if design.degree <= 1 and len(curves.weights) == len(curves.y):
-            return fit_by_stencil(curves, design, plan.radius)
-    plan = Plan(plan.block, plan.tile)
-    if isinstance(curves.y, jax.Array):
-        return fit_by_tiles(with_weights(curves), design, plan)
-    rows, m = len(curves.y), curves.queries.shape[1]
-    fit = fit_by_tiles(in_buckets(with_weights(curves)), design, plan)
-    return jax.tree.map(lambda array: np.asarray(array)[:rows, :m], fit)
+class Smoother:
+    """All that depends on the grid alone is found once, for any number of fits on it."""
 
+    def __init__(self, grid: Grid, design: Design, method: Method, plan: Plan) -> None:
+        self.grid, self.method, self.plan = grid, method, plan
+        if method.name != "direct":
+            self.windows = METHODS[method.name](grid, design, method, plan.style)
 
-def in_buckets(curves: Curves) -> Curves:
-    """Host curves, padded with missing data."""
+    def fit(self, design: Design, data: Data, roughly: bool = False) -> Fit:
+        """`roughly` skips the repairs."""
+        grid = self.grid
+        if self.method.name == "direct":
+            return direct.fit_curves(design, grid, *data.cleaned())
 
-    def grow(array: Array, fill: float, cheap: int) -> Array:
-        if array is None:
-            return None
-        rows, columns = array.shape
-        return padded(array, (bucket(rows, 64), bucket(columns, cheap)), fill)
+        def finish(sums: Sums, given: Any) -> Fit:
+            bandwidth, per_unit, own = given
+            if own is not None:  # holes are filled to fewer digits than the data are fitted
+                present, allowance = own.cleaned()[1] > 0, _IN_HOLES[own.y.dtype.itemsize]
+                errors = [jnp.where(present, error, allowance * error) for error in sums.errors]
+                sums = sums._replace(errors=errors)
+            return fit_from_sums(design, sums, bandwidth, per_unit)
 
-    x, y, w, at, h = curves
-    per_query = h.shape[1] > 1
-    return Curves(
-        grow(x, math.nan, 512),
-        grow(y, 0, 512),
-        grow(w, 0, 512),
-        grow(at, math.nan, 512),
-        grow(h, float(h.min()), 512 if per_query else 1),
-    )
+        given = grid.bandwidth, grid.per_unit, data if grid.on_data else None
+        fit = self.windows.sums(design, data, finish, given)
+        fit = fit._replace(doubtful=fit.doubtful & jnp.isnan(fit.value) & grid.asked)
+        if roughly or not self.plan.repairs:
+            return fit
 
+        def repair(fit: Fit) -> Fit:
+            return repaired(fit, design, grid, data, self.method, self.plan.style)
 
-def _refit_on_host(curves: Curves, design: Design, fit: Fit, doubtful: np.ndarray) -> Fit:
-    row, column = np.divmod(np.flatnonzero(doubtful), doubtful.shape[1])
-    room = (max(bucket(len(row), 2**30), 1024),)
-    listed = padded(row, room), padded(column, room, -1)
-    refits = fit_pivoted(in_buckets(with_weights(curves)), *listed, design)
-
-    def mended(old: np.ndarray, new: jax.Array) -> np.ndarray:
-        result = np.array(np.broadcast_to(old, doubtful.shape))
-        result[row, column] = np.asarray(new)[: len(row)]
-        return result
-
-    return jax.tree.map(mended, fit, refits)
-
-
-def _refit(curves: Curves, design: Design, fit: Fit, doubtful: Array) -> Fit:
-    """List the doubtful queries first, and skip the slices of the list that hold none."""
-    m, room = doubtful.shape[1], math.ceil(doubtful.size / _REFIT_SLICES)
-    places = jnp.flatnonzero(doubtful, size=room * _REFIT_SLICES, fill_value=doubtful.size)
-
-    def refit(places: Array) -> Fit:
-        real = places < doubtful.size
-        row, column = jnp.where(real, places // m, 0), jnp.where(real, places % m, -1)
-        return fit_pivoted(with_weights(curves), row, column, design)
-
-    def skip(places: Array) -> Any:
-        return jax.tree.map(lambda array: jnp.zeros(room, array.dtype), fit)
-
-    one_slice = jax.checkpoint(
-        lambda places: lax.cond(places[0] < doubtful.size, refit, skip, places)
-    )
-    refits = lax.map(one_slice, places.reshape(_REFIT_SLICES, room))
-
-    def mended(old: Array, new: Array) -> Array:
-        return old.ravel().at[places].set(new.ravel(), mode="drop").reshape(old.shape)
-
-    return jax.tree.map(mended, fit, refits)
+        if self.plan.style != Style(cpu=True):
+            return repair(fit)
+        # On a CPU a branch is free, and saves setting up for repairs that are not needed.
+        fit = jax.tree.map(lambda array: jnp.broadcast_to(array, fit.value.shape), fit)
+        return lax.cond(in_any_member(fit.doubtful.any()), repair, lambda fit: fit, fit)

@@ -1,61 +1,79 @@
-"""From users' arguments to sorted, cleaned curves."""
+"""From users' arguments to sorted curves, and the rules that their values must keep."""
 
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxml.arrays import Array, Boundary, as_real, is_traced, namespace, require
+from jaxml.arrays import Array, as_real, namespace, require, whole_number
 from jaxml.labels import last_labels, require_aligned, row_labels
 from jaxml.smoothing.quantities import Units, plain_numbers
-from jaxml.smoothing.windows import Curves, Plan, inverse, reordered, sorting, split
 
 MAX_POINTS = 20_000_000  # in one curve, which is worked on whole
 
-# Work on sorted, cleaned curves. The results have a row per curve and a column per query.
-Task = Callable[[Curves, Plan], tuple[Array, ...]]
+
+class Curves(NamedTuple):
+    """Each field has a row per curve, or one row that all curves share."""
+
+    x: Any
+    y: Array
+    weights: Array  # None: all equal
+    at: Any  # None: at x
+    bandwidth: Array  # a column
+
+    @property
+    def queries(self) -> Any:
+        return self.x if self.at is None else self.at
+
+
+class Layout(NamedTuple):
+    """How results must be arranged to match the arguments."""
+
+    units: Units
+    axis: int
+    single_query: bool
+
+    def restore(self, values: Array, derivative: int = 0) -> Array:
+        if self.single_query:
+            values = values[..., 0]
+        elif self.axis != -1:
+            values = namespace(values).moveaxis(values, -1, self.axis)
+        return self.units.on_values(values, derivative)
 
 
 def as_curves(
-    x: Array, y: Array, weights: Array, at: Array, bandwidth: Array, absolute_weights: bool = False
-) -> tuple[Curves, Units]:
+    x: Any, y: Any, weights: Any, at: Any, bandwidth: Any, axis: int, absolute_weights: bool = False
+) -> tuple[Curves, Layout]:
     """Check the shapes. Each field comes back as a vector, or with the batch axes of `y`."""
-    require_aligned(x=last_labels(x), y=last_labels(y), weights=last_labels(weights))
-    if hasattr(y, "columns"):
-        tables = {
-            name: a
-            for name, a in (("x", x), ("weights", weights), ("at", at))
-            if hasattr(a, "columns")
-        }
-        require_aligned(
-            **{n: row_labels(a) for n, a in {"y": y, **tables, "bandwidth": bandwidth}.items()}
-        )
-    (x, y, weights, at, bandwidth), units = plain_numbers(
-        x, y, weights, at, bandwidth, absolute_weights
+    _require_aligned(x, y, weights, at, bandwidth, axis)
+    given, units = plain_numbers(x, y, weights, at, bandwidth, absolute_weights)
+    x, y, weights, at, bandwidth = (
+        None if value is None and name in ("weights", "at") else as_real(name, value)
+        for name, value in zip(Curves._fields, given, strict=True)
     )
-    x, y, bandwidth = as_real("x", x), as_real("y", y), as_real("bandwidth", bandwidth)
-    if y.ndim == 0 or y.shape[-1] == 0:
-        raise ValueError(f"y has shape {y.shape}; its last axis must hold at least one point")
-    batch, n = y.shape[:-1], y.shape[-1]
-    weights = None if weights is None else as_real("weights", weights)
+    if y.ndim == 0 or y.shape[whole_number("axis", axis, -y.ndim, y.ndim - 1)] == 0:
+        raise ValueError(f"y has shape {y.shape}; its axis {axis} must hold at least one point")
+    layout, n = Layout(units, axis, at is not None and at.ndim == 0), y.shape[axis]
     for name, array in (("x", x), ("weights", weights)):
         if array is not None and array.shape not in ((n,), y.shape):
-            allowed = f"{(n,)}, or {y.shape} for one per curve" if batch else str((n,))
+            allowed = f"{(n,)}, or {y.shape} for one per curve" if y.ndim > 1 else str((n,))
             raise ValueError(
                 f"{name} has shape {array.shape} but y has shape {y.shape}, with its points along"
-                f" the last axis; {name} must have shape {allowed}"
+                f" axis {axis}; {name} must have shape {allowed}"
             )
-    if at is not None:
-        at = as_real("at", at)
-        at = at[None] if at.ndim == 0 else at
-        if at.shape[:-1] not in ((), batch):
-            raise ValueError(
-                f"at has shape {at.shape}; it must be a vector, or have y's batch axes {batch}"
-                " first"
-            )
+    at = at[None] if layout.single_query else at
+    if axis != -1:
+        x, y, weights, at = (
+            namespace(a).moveaxis(a, axis, -1) if a is not None and a.ndim == y.ndim else a
+            for a in (x, y, weights, at)
+        )
+    batch = y.shape[:-1]
+    if at is not None and at.shape[:-1] not in ((), batch):
+        raise ValueError(
+            f"at has shape {at.shape}; it must be a vector, or have y's batch axes {batch}"
+        )
     if bandwidth.shape not in ((), batch):
         raise ValueError(
             f"bandwidth has shape {bandwidth.shape}; it must be a number, or one per curve {batch}"
@@ -67,148 +85,81 @@ def as_curves(
         )
     valid = (bandwidth > 0) & (bandwidth < np.inf)
     require(valid, "bandwidth", bandwidth, "it must be positive and finite, in the units of x")
-    return Curves(x, y, weights, at, bandwidth[..., None]), units
+    x, at = units.coordinates(x, at)
+    return Curves(x, y, weights, at, bandwidth[..., None]), layout
 
 
-def _rules(curves: Curves) -> list[tuple[str, Array, Array, str]]:
-    x, y, w, at, _ = curves
-    missing = "mark missing data with NaN"
-    rules = [("x", x, abs(x) != np.inf, missing)]
-    if at is not None:
-        rules.append(("at", at, abs(at) != np.inf, "query points must be finite"))
-    if w is None:
-        return [*rules, ("y", y, abs(y) != np.inf, missing)]
-    allowed = ((w >= 0) & (w < np.inf)) | ((w != w) & (y != y))
-    return [
-        *rules,
-        ("weights", w, allowed, "weights must be finite and not negative; 0 marks missing data"),
-        ("y", y, (abs(y) != np.inf) | (w == 0), f"{missing} or a zero weight"),
-    ]
-
-
-class InvalidValues(Exception):
-    """A chunk broke a rule; `check_values` on the whole input names the place."""
-
-
-def check_values(curves: Curves) -> None:
-    for name, values, valid, rule in _rules(curves):
-        require(valid, name, values, rule)
-
-
-def coordinates(curves: Curves, boundary: Boundary) -> Curves:
-    """Put `x` and `at` in one type that holds their differences as exactly as they came."""
-    given = [curves.x] if curves.at is None else [curves.x, curves.at]
-    on_host = namespace(*given) is np
-    wide = not boundary.traced or jax.enable_x64.value
-    integers = all(array.dtype.kind in "iu" for array in given)
-    if on_host and given[0].size and (integers or not wide):
-        origin = given[0].flat[np.isfinite(given[0]).argmax()]
-        exact = np.int64 if integers else np.float64
-        given = [array.astype(exact) - np.nan_to_num(origin).astype(exact) for array in given]
-
-    def fits_float32(array: Array) -> bool:
-        if isinstance(array, jax.Array):
-            return jnp.issubdtype(array.dtype, jnp.floating)
-        return np.array_equal(array, array.astype(np.float32), equal_nan=True)
-
-    if wide:
-        given = [array.astype(np.float64, copy=False) for array in given]
-    elif all(map(fits_float32, given)):
-        given = [array.astype(np.float32) for array in given]
-    else:
-        given = [split(array) for array in given]
-    return curves._replace(x=given[0], at=given[1] if len(given) > 1 else None)
+def _require_aligned(x: Any, y: Any, weights: Any, at: Any, bandwidth: Any, axis: int) -> None:
+    points, curves = (row_labels, last_labels) if axis in (0, -2) else (last_labels, row_labels)
+    require_aligned(x=points(x), y=points(y), weights=points(weights))
+    if hasattr(y, "columns"):
+        arguments = {"y": y, "x": x, "weights": weights, "at": at}
+        tables = {name: curves(a) for name, a in arguments.items() if hasattr(a, "columns")}
+        require_aligned(**tables, bandwidth=curves(bandwidth))
 
 
 def as_rows(curves: Curves) -> Curves:
     return jax.tree.map(lambda array: array.reshape(-1, array.shape[-1]), curves)
 
 
-def in_precision(curves: Curves, dtype: Any) -> Curves:
-    """Cast the data. Weights wait until they have been scaled into range."""
-    limits = np.finfo(dtype)
-    return curves._replace(
-        y=curves.y.astype(dtype, copy=False),
-        bandwidth=curves.bandwidth.astype(dtype)
-        if isinstance(curves.bandwidth, jax.Array)
-        else curves.bandwidth.astype(float).clip(limits.tiny, limits.max / 16).astype(dtype),
+def rules(curves: Curves) -> list[tuple[str, Array, Array, str]]:
+    """For each: the argument's name, its values, which are valid, and the remedy."""
+    x, y, w, at, _ = curves
+    missing = "mark missing data with NaN"
+    found = [("x", x, abs(x) != np.inf, missing)]
+    if at is not None:
+        found.append(("at", at, abs(at) != np.inf, "query points must be finite"))
+    if w is None:
+        return [*found, ("y", y, abs(y) != np.inf, missing)]
+    allowed = ((w >= 0) & (w < np.inf)) | ((w != w) & (y != y))
+    return [
+        *found,
+        ("weights", w, allowed, "weights must be finite and not negative; 0 marks missing data"),
+        ("y", y, (abs(y) != np.inf) | (w == 0), f"{missing} or a zero weight"),
+    ]
+
+
+def check_values(curves: Curves) -> None:
+    for name, values, valid, rule in rules(curves):
+        require(valid, name, values, rule)
+
+
+def from_origin(x: np.ndarray, at: Any) -> tuple[np.ndarray, Any]:
+    """Measured from one of the points, in float64, so that large integers keep their digits."""
+    exact = np.int64 if all(a.dtype.kind in "iu" for a in (x, at) if a is not None) else np.float64
+    origin = np.nan_to_num(
+        x.flat[np.isfinite(x[(0,) * (x.ndim - 1)]).argmax()], posinf=0, neginf=0
+    ).astype(exact)
+    return jax.tree.map(lambda array: (array.astype(exact) - origin).astype(float), (x, at))
+
+
+def sorting(x: Array) -> Array:
+    """The order that sorts the last axis, NaNs last; None if it is known to be sorted."""
+    if isinstance(x, np.ndarray):
+        ordered = (x[..., 1:] >= x[..., :-1]).all() or (
+            (x[..., 1:] >= x[..., :-1]) | np.isnan(x[..., 1:])
+        ).all()
+        return None if ordered else np.argsort(x, kind="stable")
+    x = lax.stop_gradient(x)
+    return lax.cond(
+        jnp.all((x[..., 1:] >= x[..., :-1]) | jnp.isnan(x[..., 1:])),
+        lambda: lax.broadcasted_iota(jnp.int32, x.shape, x.ndim - 1),
+        lambda: jnp.argsort(x).astype(jnp.int32),
     )
 
 
-def in_order(task: Task, curves: Curves, plan: Plan) -> tuple[Array, ...]:
-    """Run `task` on sorted, cleaned curves, and return its results in the order of the input."""
-    curves, order = sort(curves, plan)
-    if isinstance(curves.y, np.ndarray):
-        results = task(clean_on_host(curves), plan)
-    else:
-        results = _clean_on_device(task, curves, plan)
-    back = inverse(order)
-    return tuple(reordered(result, back) for result in results)
-
-
-def sort(curves: Curves, plan: Plan) -> tuple[Curves, Array]:
-    """The sorted curves, and the order that their queries were put in."""
-    x, y, w, at, h = curves
-    order = None if plan.ordered else sorting(x)
-    x, y, w = (reordered(array, order) for array in (x, y, w))
-    if at is not None:
-        order = sorting(at)
-    return Curves(x, y, w, reordered(at, order), h), order
-
-
-def masked(curves: Curves, present: Array) -> Curves:
-    """Give absent points a zero weight and a harmless value."""
-    xp = namespace(curves.y)
-    w = xp.ones((), curves.y.dtype) if curves.weights is None else curves.weights
-    return curves._replace(y=xp.where(present, curves.y, 0), weights=xp.where(present, w, 0))
-
-
-def clean_on_host(curves: Curves) -> Curves:
-    x, y, w, at, _ = curves
-    finite = np.isfinite(y)
-    complete = finite.all() and np.isfinite(x).all()
-    plain = complete and (at is None or np.isfinite(at).all())
-    plain = plain and (w is None or 0 <= w.min() <= w.max() < np.inf)
-    if not plain and not all(valid.all() for _, _, valid, _ in _rules(curves)):
-        raise InvalidValues
-    return curves if complete else masked(curves, finite & np.isfinite(x))
-
-
-def broken_curves(curves: Curves) -> Array:
-    """The curves that break a rule, as a column, for where nothing can be raised."""
-    broken = ~((curves.bandwidth > 0) & (curves.bandwidth < np.inf))
-    for _, _, valid, _ in _rules(curves):
-        broken |= ~valid.all(-1, keepdims=True)
-    return broken
-
-
-def _clean_on_device(task: Task, curves: Curves, plan: Plan) -> tuple[Array, ...]:
-    present = jnp.isfinite(curves.y) & jnp.isfinite(curves.x)
-    shape = len(curves.y), curves.queries.shape[1]
-    broken = broken_curves(curves)
-    if (w := curves.weights) is not None:  # a bad weight must not reach the next curve's sums
-        curves = curves._replace(weights=jnp.where((w >= 0) & (w < np.inf), w, 0))
-
-    def run(curves: Curves) -> tuple[Array, ...]:
-        return tuple(
-            jnp.where(broken, jnp.nan, jnp.broadcast_to(r, shape)) for r in task(curves, plan)
-        )
-
-    same_weights = curves.weights is None or len(curves.weights) == 1
-    if same_weights and curves.share_windows and len(curves.y) > 1:  # worth a program of its own
-        return lax.cond(present.all(), lambda: run(curves), lambda: run(masked(curves, present)))
-    return run(masked(curves, present))
-
-
-def scale_weights(curves: Curves) -> tuple[Curves, Array]:
-    """Bring each curve's weights near 1, in the data's precision; also returns the divisor."""
-    w, dtype = curves.weights, curves.y.dtype
-    if w is None:
-        return curves, 1
-    w = w if w.dtype.kind == "f" else w.astype(dtype)
-    peak = w.max(-1, keepdims=True)
-    if not is_traced(w) and ((peak == 0) | ((peak > 1e-2) & (peak < 1e4))).all():
-        return curves._replace(weights=w.astype(dtype, copy=False)), 1
-    peak = namespace(w).where(peak > 0, peak, 1)
-    peak = lax.stop_gradient(peak) if is_traced(peak) else peak
-    return curves._replace(weights=(w / peak).astype(dtype, copy=False)), peak
+def reordered(array: Array, order: Array, back: bool = False) -> Array:
+    """With its last axis in that order or, if `back`, in the order that it had before it."""
+    if array is None or order is None:
+        return array
+    if back:
+        places = np.broadcast_to(np.arange(order.shape[-1], dtype=order.dtype), order.shape)
+        if isinstance(order, np.ndarray):
+            np.put_along_axis(inverse := np.empty_like(order), order, places, -1)
+            order = inverse
+        else:
+            order = jnp.put_along_axis(order, order, places, -1, inplace=False)
+    xp = namespace(array, order)
+    if order.size == order.shape[-1]:
+        return xp.take(array, order.ravel(), -1)
+    return xp.take_along_axis(xp.broadcast_to(array, order.shape), order, -1)

@@ -1,39 +1,40 @@
-"""The local fit: weighted least squares at one query, from sums over its window.
+"""The normal equations of `direct.py`, solved from sums over each query's window.
 
-With basis polynomials φ, kernel weights K and data weights w, the sums are
+With φ = (1, t, t², …) for t = (x - query) / τ, the entries of XᵀWX and XᵀWy are moments:
 
-    G = Σ K w φφᵀ,    b = Σ K w φ y,    G₂ = Σ K² w φφᵀ.
+    (XᵀWX)ⱼₖ = Σ K w tʲ⁺ᵏ,    (XᵀWy)ₖ = Σ K w y tᵏ,    (XᵀKWX)ⱼₖ = Σ K² w tʲ⁺ᵏ.
 
-Let the probe p be φ, or a derivative of φ, at the query, and a = G⁻¹p. Then
+Let the probe p be φ, or a derivative of φ, at the query, and a = (XᵀWX)⁻¹p. Then
 
-    value = a·b,    variance = aᵀG₂a,    leverage = w a·p.
+    value = a·XᵀWy,    variance = aᵀ(XᵀKWX)a,    leverage = w a·p.
 
-Matrices are lists of arrays, so every line works on all queries of all curves at once.
+Vectors are lists of arrays, so every line works on all queries of all curves at once.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import reduce
 from itertools import zip_longest
 from operator import add
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 
-from jaxml.arrays import Array, divide
+from jaxml.arrays import Array
 from jaxml.smoothing.kernels import Kernel
 
 Vector = Sequence[Array]
-Matrix = Sequence[Vector]
 
-# The mark left in place of a value that rounding may have spoilt; `pivoted` refits these.
-DOUBTFUL = math.inf
-# How far a solve may magnify rounding errors and still keep 1e-4 (4 bytes) or 1e-9 (8 bytes).
-_MAGNIFICATION = {4: 150.0, 8: 1e5}
+# By the bytes in a float: the error allowed at a point with data, as a share of the data's scale,
+# and the rounding error of a plain sum, with a margin.
+TOLERANCE = {4: 1e-4, 8: 1e-9}
+ROUNDING = {4: 7e-7, 8: 1e-14}
 
 
 class Design(NamedTuple):
-    """What to fit at each query, and what to read out beside the value."""
+    """What to fit at each query, and which fields of `Fit` to fill beside the value."""
 
     kernel: Kernel
     degree: int
@@ -41,27 +42,58 @@ class Design(NamedTuple):
     extras: tuple[str, ...] = ()
 
     @property
-    def weight_moments(self) -> int:
-        """How many of Σ K w tᵏ are needed: those in G, and three to see how far the data are."""
+    def moments(self) -> int:
+        """How many of Σ K w tᵏ are needed: those in XᵀWX, and three to see how far the data are."""
         return max(2 * self.degree + 1, 3)
 
     @property
-    def variance_moments(self) -> int:
+    def squares(self) -> int:
+        """How many of Σ K² w tᵏ."""
         return 2 * self.degree + 1 if "variance" in self.extras else 0
 
 
 class Fit(NamedTuple):
     value: Array
+    doubtful: Array  # the sums were not accurate enough
     variance: Array = None  # of the value, if the weights are inverse variances
     leverage: Array = None  # per unit weight of a point at the query
     rank: Array = None  # how many coefficients the window supports
 
+    def only(self, extras: Sequence[str]) -> "Fit":
+        return Fit(self.value, self.doubtful, **{name: getattr(self, name) for name in extras})
 
-class Solution(NamedTuple):
-    a: Vector
-    probe: Vector
-    rank: Array
-    doubtful: Array
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Data:
+    """Values and weights as they came. Cleaning a piece at a time saves a pass through memory."""
+
+    y: Array
+    w: Array
+    factor: Array = None  # that brings each curve's weights near 1, as a column; None if clean
+    holes: bool = field(default=False, metadata={"static": True})  # may y be other than finite?
+
+    def cleaned(self) -> tuple[Array, Array]:
+        """Finite y and w, with w zero where there are no data."""
+        if self.factor is None:
+            return self.y, self.w
+        y, w = self.y, self.w
+        if self.holes:
+            present = (w > 0) & jnp.isfinite(y)
+            y, w = jnp.where(present, y, 0), jnp.where(present, w, 0)
+        return y, (w * self.factor).astype(y.dtype)
+
+
+class Sums(NamedTuple):
+    moments: Vector  # Σ K w tᵏ
+    squares: Vector  # Σ K² w tᵏ
+    dot_data: Callable[[Vector], Array]  # a·XᵀWy, given a
+    errors: Vector = ()  # of the even moments, beyond plain rounding
+    covered: Array = True  # the sums took in the whole window
+    square_error: Array = None  # of any of the squares, if it may be beyond plain rounding
+
+
+Finish = Callable[[Sums, Any], Any]  # from the sums, and arrays with an entry for each query
 
 
 def dot(u: Vector, v: Vector) -> Array:
@@ -73,65 +105,60 @@ def powers(first: Array, t: Array, count: int) -> list[Array]:
     return [first * t**k if k else first for k in range(count)]
 
 
-def hankel(moments: Vector, degree: int) -> Matrix:
-    """The Gram matrix of the monomials: entry (j, k) is moment j + k."""
-    return [moments[j : j + degree + 1] for j in range(degree + 1)]
+def all_powers(base: Array, count: int, axis: int = -1) -> Array:
+    """baseᵏ for k < count along a new first or last axis, by repeated squaring."""
+    base, k = (
+        jnp.expand_dims(base, axis),
+        jnp.arange(count).reshape(-1, *[1] * (base.ndim * (axis == 0))),
+    )
+    return math.prod(jnp.where(k >> b & 1, base**2**b, 1) for b in range((count - 1).bit_length()))
 
 
-def solve(gram: Matrix, probe: Vector, magnification: float = math.inf) -> Solution:
-    """a = G⁻¹p by Gram-Schmidt on the basis, without the polynomials that the window lacks."""
-    diagonal = [row[k] for k, row in enumerate(gram)]
-    smallest = float(jnp.finfo(diagonal[0].dtype).tiny) ** (1 / 3)  # keeps gradients in range
+def solve(design: Design, sums: Sums, per_unit: Array, tolerance: float) -> tuple[Vector, Array]:
+    """a, and whether it is sound: the sums' errors cannot move the fit by more than `tolerance`.
+
+    This is Gram-Schmidt on the powers of t. It is unsound wherever a norm is lost to cancellation.
+    """
+    size, dtype = design.degree + 1, sums.moments[0].dtype
+    scale = per_unit if dtype == jnp.float32 else 1  # only float32 is short of range
+    moments = [moment * scale**k for k, moment in enumerate(sums.moments[: 2 * size - 1])]
+    errors = [ROUNDING[dtype.itemsize] / tolerance * abs(moment) for moment in moments[::2]]
+    errors = _plus(errors, 1 / tolerance, [e * scale ** (2 * k) for k, e in enumerate(sums.errors)])
+    smallest = float(jnp.finfo(dtype).tiny) ** (1 / 3)  # keeps gradients in range
     orthogonal: list[tuple[Vector, Array]] = []
     a: Vector = []
-    rank, doubtful = 0, False
-    for k, row in enumerate(gram):
-        polynomial: Vector = [0] * k + [1]
+    sound = sums.covered
+    for k in range(size):
+        row, polynomial = moments[k : k + size], [0] * k + [1]
         for lower, inverse_norm in orthogonal:
             polynomial = _plus(polynomial, -dot(lower, row) * inverse_norm, lower)
         norm = dot(polynomial, row)
-        before_cancelling = dot([c**2 for c in polynomial], diagonal)
-        sound = (norm > before_cancelling / magnification) & (norm > smallest)
-        inverse_norm = divide(1, norm, sound)
-        orthogonal.append((polynomial, inverse_norm))
-        a = _plus(a, dot(polynomial, probe) * inverse_norm, polynomial)
-        rank += sound.astype(norm.dtype)
-        doubtful |= ~sound & (diagonal[k] != 0)
-    return Solution(a, probe, rank, doubtful)
+        sound &= norm > dot([c**2 for c in polynomial], errors) + smallest
+        orthogonal.append((polynomial, inverse_norm := 1 / jnp.where(sound, norm, 1)))
+        if k >= design.derivative:
+            a = _plus(a, polynomial[design.derivative] * inverse_norm, polynomial)
+    return [entry * scale ** (k + design.derivative) for k, entry in enumerate(a)], sound
 
 
-def _plus(u: Vector, factor: Array, v: Vector) -> Vector:
+def _plus(u: Vector, factor: Array, v: Vector) -> list[Array]:
     return [p + factor * q for p, q in zip_longest(u, v, fillvalue=0)]
 
 
-def solve_moments(design: Design, moments: Vector, t: Array, unit: Array, h: Array) -> Solution:
-    """Solve in the monomials of t = (x - centre) / unit, from Σ K w tᵏ; the query is at `t`."""
-    order = design.derivative
-    probe = [
-        math.perm(k, order) * t ** (k - order) / unit**order if k >= order else 0
-        for k in range(design.degree + 1)
-    ]
-    magnification = _MAGNIFICATION[moments[0].dtype.itemsize]
-    solution = solve(hankel(moments, design.degree), probe, magnification)
-    if design.kernel.reach == design.kernel.support:
-        return solution
-    # A small mean square distance proves that some point is within reach.
-    spread = (moments[2] - 2 * t * moments[1] + t**2 * moments[0]) * (unit / h) ** 2
-    distant = spread > (0.99 * design.kernel.reach) ** 2 * moments[0]
-    return solution._replace(doubtful=solution.doubtful | distant)
-
-
-def read_out(design: Design, solution: Solution, value: Array, squared_gram: Matrix) -> Fit:
-    """Mark the values that are missing or doubtful, and add the extras asked for."""
-    a, probe, rank, doubtful = solution
-    extras = {
-        "variance": lambda: dot(a, [dot(row, a) for row in squared_gram]),
-        "leverage": lambda: dot(a, probe),
-        "rank": lambda: rank,
-    }
-    value = jnp.where(
-        doubtful | ~jnp.isfinite(value),
-        DOUBTFUL,
-        jnp.where(rank > design.derivative, value, jnp.nan),
+def fit_from_sums(design: Design, sums: Sums, bandwidth: Array, per_unit: Array) -> Fit:
+    """The value is NaN unless it is sure. `doubtful` marks all windows that hold any data."""
+    size, dtype = design.degree + 1, sums.moments[0].dtype
+    a, sound = solve(design, sums, per_unit, TOLERANCE[dtype.itemsize])
+    a = [entry * (math.factorial(design.derivative) / bandwidth**design.derivative) for entry in a]
+    if not design.kernel.is_compact:  # a small mean square distance proves that data are in reach
+        sound &= sums.moments[2] < (0.99 * design.kernel.reach) ** 2 * sums.moments[0]
+    variance: Array = sums.squares and dot(a, [dot(sums.squares[k:], a) for k in range(size)])
+    if sums.square_error is not None:
+        sound &= sums.square_error * dot(a, a) < 100 * TOLERANCE[dtype.itemsize] * variance
+    value = sums.dot_data(a)
+    if len(sound) < len(value):  # XLA would redo the solve for each curve, but never a division
+        sound = 1 / jnp.where(sound, 1, jnp.inf) > 0
+    has_data = (sums.moments[0] != 0) | ~jnp.asarray(sums.covered)
+    fit = Fit(
+        jnp.where(sound, value, jnp.nan), has_data, variance, a[0], size * sound.astype(dtype)
     )
-    return Fit(value, **{name: extras[name]() for name in design.extras})
+    return fit.only(design.extras)

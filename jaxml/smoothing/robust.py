@@ -1,6 +1,7 @@
 """Bisquare reweighting, for `smooth` and `lowess`."""
 
 from collections.abc import Callable
+from functools import reduce
 from typing import NamedTuple
 
 import jax
@@ -8,10 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxml.arrays import Array, divide, namespace, repeat
-from jaxml.smoothing.engine import fit_curves, with_weights
-from jaxml.smoothing.local_fit import Design, Fit
-from jaxml.smoothing.windows import Curves, Plan
+from jaxml.arrays import Array, divide
+from jaxml.smoothing.engine import Smoother
+from jaxml.smoothing.local_fit import Data, Design, Fit
 
 CUTOFF = 6.0  # median absolute residuals
 # E[ρ(z)] and E[ρ(z) z²] for standard normal z: what the bisquare weights ρ leave of clean data.
@@ -23,68 +23,63 @@ _RARE_KINKS, _COMMON_KINKS, _ALL_KINKS = 0.15, 0.25, 0.8
 
 # From the residuals and the weights of the last pass, each point's distance u on the bisquare.
 Judge = Callable[[Array, Array], Array]
-Rule = Callable[[Curves, Design, Plan], Judge]
 
 
 def reweighted(
-    curves: Curves,
+    smoother: Smoother,
     design: Design,
-    plan: Plan,
+    data: Data,
     passes: int,
-    mend: Callable[[Fit, Fit, Array], Fit],
-    rule: Rule,
+    judge: Judge,
+    mend: Callable[[Fit, Array], Fit] = lambda fit, _: fit,
 ) -> tuple[Fit, Array]:
-    """The fit at the data after `passes` reweightings, and the weights that it used.
+    """The fit at the data after `passes` reweightings, and the weights that it used."""
+    y, w = data.y, jnp.broadcast_to(data.w, data.y.shape)
 
-    `mend(fit, previous, weights)` settles the windows that have lost too many points.
-    """
-    xp, on_data = namespace(curves.y), curves._replace(at=None)
-    fit, w = fit_curves(on_data, design, plan), with_weights(curves).weights
-    if not passes:
-        return fit, w
-    judge = rule(on_data._replace(weights=w), design, plan)
+    def robust_weights(fit: Fit, weights: Array) -> Array:
+        u = judge(jnp.where(w > 0, y - fit.value, 0), weights)
+        return w * (1 - jnp.minimum(u, 1) ** 2) ** 2
 
-    def one_pass(state: tuple[Fit, Array]) -> tuple[Fit, Array]:
-        u = judge(xp.where(w > 0, curves.y - state[0].value, 0), state[1])
-        weights = w * (1 - xp.minimum(u, 1) ** 2) ** 2
-        fit = fit_curves(on_data._replace(weights=weights), design, plan)
-        return mend(fit, state[0], weights), weights
+    def one_pass(number: Array, state: tuple[Fit, Array]) -> tuple[Fit, Array]:
+        weights = lax.cond(number > 0, robust_weights, lambda *_: w, *state)
+        return or_else(mend(smoother.fit(design, Data(y, weights)), weights), state[0]), weights
 
-    start = jax.tree.map(lambda array: xp.broadcast_to(array, curves.y.shape), (fit, w))
-    return repeat(passes, one_pass, start)
+    # The first, plain fit is pass 0, so that the fit is compiled once.
+    nothing = Fit(y + jnp.nan, y != y, *[0 * y] * 3).only(design.extras)
+    return lax.fori_loop(0, passes + 1, one_pass, (nothing, w))
 
 
-def _limit(curves: Curves, sizes: Array) -> Array:
+def _limit(data: Data, sizes: Array) -> Array:
     """Six median sizes of residual. Those at the level of rounding say nothing about the noise."""
-    w, xp = curves.weights, namespace(sizes)
-    rounding = 16 * np.finfo(w.dtype).eps * abs(safe_sqrt(w) * curves.y).mean(-1, keepdims=True)
-    return CUTOFF * xp.maximum(_median(sizes, w > 0), rounding)
+    resolution = max(16 * float(np.finfo(data.w.dtype).eps), 1e-11)  # of the fit, not just of y
+    rounding = resolution * abs(safe_sqrt(data.w) * data.y).mean(-1, keepdims=True)
+    return CUTOFF * jnp.maximum(_median(sizes, data.w > 0), rounding)
 
 
-def clevelands_rule(curves: Curves, design: Design, plan: Plan) -> Judge:
-    root = safe_sqrt(curves.weights)
+def clevelands_rule(data: Data) -> Judge:
+    root = safe_sqrt(data.w)
 
     def judge(residuals: Array, _: Array) -> Array:
-        limit = _limit(curves, sizes := abs(root * residuals))
+        limit = _limit(data, sizes := abs(root * residuals))
         return divide(sizes, limit, limit > 0)
 
     return judge
 
 
-def allowing_for_shape(curves: Curves, design: Design, plan: Plan) -> Judge:
+def allowing_for_shape(smoother: Smoother, design: Design, data: Data) -> Judge:
     """Cleveland's rule, but smoothing bias is no outlier, and counts keep their scale."""
-    xp, root, bends = namespace(curves.y), safe_sqrt(curves.weights), kinks(curves)
-    least, average = root * bends.limit_for_counts(), Design(design.kernel, degree=0)
+    root, bends = safe_sqrt(data.w), kinks(data)
+    least = root * bends.limit_for_counts()
+    average = Design(design.kernel._replace(reach=design.kernel.support), degree=0)
 
     def judge(residuals: Array, weights: Array) -> Array:
         def averaged(values: Array) -> Array:
-            fit = fit_curves(curves._replace(y=values, weights=weights), average, plan)
-            return xp.nan_to_num(fit.value)
+            return jnp.nan_to_num(smoother.fit(average, Data(values, weights), roughly=True).value)
 
         # Bias varies slowly and survives averaging; an outlier and its dent in the fit cancel.
         bias = _SHAPE_ALLOWANCE * root * averaged(abs(averaged(residuals))) * ~_is_lone(residuals)
-        limit = xp.maximum(_limit(curves, sizes := abs(root * residuals)), least)
-        excess = xp.maximum(sizes - xp.maximum(bias - limit / 4, 0), 0)  # noise alone allows none
+        limit = jnp.maximum(_limit(data, sizes := abs(root * residuals)), least)
+        excess = jnp.maximum(sizes - jnp.maximum(bias - limit / 4, 0), 0)  # noise alone allows none
         return divide(excess, limit, (limit > 0) & ~bends.show_no_noise(abs(residuals)))
 
     return judge
@@ -92,8 +87,7 @@ def allowing_for_shape(curves: Curves, design: Design, plan: Plan) -> Judge:
 
 def _is_lone(residuals: Array) -> Array:
     """On the other side of the fit from both neighbours, as bias never is."""
-    xp = namespace(residuals)
-    sides = xp.pad(xp.sign(residuals), ((0, 0), (1, 1)))
+    sides = jnp.pad(jnp.sign(residuals), ((0, 0), (1, 1)))
     return (sides[:, :-2] != sides[:, 1:-1]) & (sides[:, 2:] != sides[:, 1:-1])
 
 
@@ -111,10 +105,9 @@ class Kinks(NamedTuple):
 
     def limit_for_counts(self) -> Array:
         """Where many values repeat, the median residual can sink to zero; a count cannot."""
-        xp = namespace(self.sizes)
-        common = xp.clip((self.share - _RARE_KINKS) / (_COMMON_KINKS - _RARE_KINKS), 0, 1)
-        factor = xp.where(self.share < _ALL_KINKS, CUTOFF * common, 0)
-        return factor if xp is np and not factor.any() else factor * _median(self.sizes, self.real)
+        common = jnp.clip((self.share - _RARE_KINKS) / (_COMMON_KINKS - _RARE_KINKS), 0, 1)
+        factor = jnp.where(self.share < _ALL_KINKS, CUTOFF * common, 0)
+        return factor * _median(self.sizes, self.real)
 
     def show_no_noise(self, residuals: Array) -> Array:
         """Whether a curve is smooth from point to point, beside how far the fit is from it."""
@@ -122,41 +115,61 @@ class Kinks(NamedTuple):
         return self.steady & no_jump
 
 
-def kinks(curves: Curves) -> Kinks:
-    xp, present = namespace(curves.y), with_weights(curves).weights > 0
-    y, present = (xp.pad(array, ((0, 0), (1, 1))) for array in (curves.y, present))
+def kinks(data: Data) -> Kinks:
+    present = data.w > 0
+    y, present = (jnp.pad(array, ((0, 0), (1, 1))) for array in (data.y, present))
     known = present[:, 2:] & present[:, 1:-1] & present[:, :-2]
-    sizes = xp.where(known, abs(y[:, 2:] - 2 * y[:, 1:-1] + y[:, :-2]), 0)
-    real, total = sizes > 8 * np.finfo(y.dtype).eps * abs(curves.y), known.sum(-1, keepdims=True)
+    sizes = jnp.where(known, abs(y[:, 2:] - 2 * y[:, 1:-1] + y[:, :-2]), 0)
+    real, total = sizes > 8 * np.finfo(y.dtype).eps * abs(data.y), known.sum(-1, keepdims=True)
     share = divide(real.sum(-1, keepdims=True), total, total > 0, 1)
-    abrupt = real[:, 1:] & (abs(xp.diff(sizes)) > 0.75 * sizes[:, 1:])  # half of them, in noise
+    abrupt = real[:, 1:] & (abs(jnp.diff(sizes)) > 0.75 * sizes[:, 1:])  # half of them, in noise
     return Kinks(sizes, real, share.astype(y.dtype), abrupt.sum(-1, keepdims=True) < total / 5)
 
 
-def or_else(fit: Fit, fallback: Fit, *_: Array) -> Fit:
-    """`fallback` where `fit` has no value."""
-    xp = namespace(fit.value)
-    empty = xp.isnan(fit.value)
-    return jax.tree.map(lambda new, old: xp.where(empty, old, new), fit, fallback)
+def or_else(fit: Fit, fallback: Fit) -> Fit:
+    """`fallback` where `fit` has no value. Doubt about either remains."""
+    empty = jnp.isnan(fit.value) & ~fit.doubtful
+    merged = jax.tree.map(lambda new, old: jnp.where(empty, old, new), fit, fallback)
+    return merged._replace(doubtful=fit.doubtful | fallback.doubtful)
 
 
 def safe_sqrt(value: Array) -> Array:
     """A square root whose gradient is finite at zero."""
-    if not isinstance(value, jax.Array):
-        return value**0.5
     return jnp.where(value > 0, jnp.sqrt(jnp.where(value > 0, value, 1)), value)
 
 
 def _median(values: Array, present: Array) -> Array:
-    """Of each row's present values, which are not negative; as a column."""
-    xp = namespace(values)
-    count = xp.broadcast_to(present.sum(-1, keepdims=True), (len(values), 1))
-    middle = xp.concatenate([(count - 1) // 2, count // 2], -1)
-    values = xp.where(present | (count == 0), values, np.inf)
-    if xp is np:
-        return np.take_along_axis(np.sort(values), middle, -1).mean(-1, keepdims=True)
-    # The bits of such numbers sort as they do, and XLA sorts integers four times faster.
-    bits = lax.bitcast_convert_type(values, f"int{8 * values.dtype.itemsize}")
-    wanted = jnp.take_along_axis(lax.sort(bits, is_stable=False), middle, -1)
-    places = (bits[:, None] == wanted[..., None]).argmax(-1)
-    return jnp.take_along_axis(values, places, -1).mean(-1, keepdims=True)
+    """Of each row's present values, which are not negative, as a column; zero if there are none.
+
+    Such numbers sort as their bits do, so it is found bit by bit, which is far quicker than XLA's
+    sort. Values that agree to float32's precision count as tied.
+    """
+    fixed, count = lax.stop_gradient(values), present.sum(-1, keepdims=True, dtype=jnp.int32)
+    peak = jnp.where(present, fixed, 0).max(-1, keepdims=True)
+    keys = lax.bitcast_convert_type(divide(fixed, peak, peak > 0).astype(jnp.float32), jnp.int32)
+    keys = jnp.where(present, keys, 2**30)
+    # XLA adds whole arrays several times faster than it sums along an axis.
+    parts = jnp.split(
+        jnp.pad(keys, ((0, 0), (0, -keys.shape[1] % 16)), constant_values=2**30), 16, 1
+    )
+
+    def below(key: Array) -> Array:
+        return reduce(jnp.add, ((part < key).astype(jnp.int32) for part in parts)).sum(
+            -1, keepdims=True, dtype=jnp.int32
+        )
+
+    def next_bit(number: Array, key: Array) -> Array:
+        higher = key + (2**29 >> number).astype(jnp.int32)
+        return jnp.where(below(higher) <= (count - 1) // 2, higher, key)
+
+    lower = lax.fori_loop(0, 30, next_bit, jnp.zeros(peak.shape, jnp.int32))
+    following = jnp.where(keys > lower, keys, 2**30).min(-1, keepdims=True)
+    upper = jnp.where(below(lower + 1) > count // 2, lower, following)
+
+    def value_of(key: Array) -> Array:
+        tied = present & (keys == key)
+        return jnp.where(tied, values, 0).sum(-1, keepdims=True) / jnp.maximum(
+            tied.sum(-1, keepdims=True), 1
+        )
+
+    return ((value_of(lower) + value_of(upper)) / 2).astype(values.dtype)

@@ -1,121 +1,115 @@
-"""Window sums on any sorted grid, as matrix products over tiles of queries and points."""
+"""Window sums as matrix products, a tile of queries at a time.
 
+Curves on one grid are the rows of a matrix, and share the kernel's taps. Curves with grids of their
+own lie end to end in a single row. Either way, arrays are shaped (curves or 1, tiles, entries).
+"""
+
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxml.arrays import Array, matmul
-from jaxml.smoothing.local_fit import Design, Fit, dot, hankel, powers, read_out, solve_moments
-from jaxml.smoothing.sweep import sweep
-from jaxml.smoothing.windows import (
-    Curves,
-    Plan,
-    Points,
-    Queries,
-    blocks_of,
-    difference,
-    end_to_end,
-    filled,
-    queries_of,
-    step_size,
-    window,
-)
+from jaxml.arrays import Array
+from jaxml.smoothing.local_fit import Vector, dot
+from jaxml.smoothing.loops import Style
 
-_SHARING_PAYS_FROM = 4  # curves
-_FAR = 30.0  # in units; moments about a centre this far from the query are not to be trusted
+T = TypeVar("T")
+_CPU_PRODUCTS = 2**15  # in one step of a loop, which then stays in the cache
+_MOST_ENTRIES = 2**27  # of any array in one step, elsewhere
 
 
-@partial(jax.jit, static_argnames=("design", "plan"))
-def fit_by_tiles(curves: Curves, design: Design, plan: Plan) -> Fit:
-    shared = curves.share_windows and len(curves.y) >= _SHARING_PAYS_FROM
-    grids, m = 1 if shared else len(curves.y), curves.queries.shape[-1]
-    asked = ~jnp.isnan(curves.queries)
-    size = 2 * plan.block if shared and len(curves.weights) == 1 else plan.block
-    tile = plan.tile + (size - plan.block) * (plan.tile < 256)
-    blocks, real = jax.tree.map(
-        lambda array: blocks_of(jnp.broadcast_to(array, (grids, m)), size),
-        (queries_of(curves), asked),
-    )
-    row = jnp.arange(len(real)) // (len(real) // grids)
-    half_width = design.kernel.support * blocks.bandwidth
-    ends = (blocks.x.real - half_width).min(-1), (blocks.x.real + half_width).max(-1)
-    lo, hi = window(curves.x, row, *ends)
-    on_grid = _on_shared_grid if shared else _on_own_grids
-    fit = on_grid(curves, design, blocks, (lo, jnp.where(real[:, 0], hi, lo)), tile)
+class Tiling(NamedTuple):
+    real: Array  # (grids, length): which entries are not padding
+    size: int
+    style: Style
 
-    def as_rows(blocks: Array) -> Array:
-        rows = jnp.moveaxis(blocks, 0, 1) if shared else blocks
-        return rows.reshape(len(rows) if shared else grids, -1)[:, :m]
+    @property
+    def count(self) -> int:  # type: ignore[override]
+        """Of the tiles in one grid."""
+        return -(-self.real.shape[1] // self.size)
 
-    fit = jax.tree.map(as_rows, fit)
-    return fit._replace(value=jnp.where(asked, fit.value, jnp.nan))
+    def cut(self, arrays: T) -> T:
+        """From rows to tiles. The grid's arrays repeat to fill the last; others end in zeros."""
+        grids, length = self.real.shape
 
+        def cut(array: Array) -> Array:
+            if array.shape[1] == 1:
+                array = jnp.repeat(array, self.count, 1)
+            elif length % self.size:
+                fill = "edge" if len(array) <= grids else "constant"
+                array = jnp.pad(array, ((0, 0), (0, -length % self.size)), fill)
+            return self.end_to_end(array).reshape(
+                -1 if grids == 1 else 1, grids * self.count, array.shape[1] // self.count
+            )
 
-def _on_shared_grid(
-    curves: Curves, design: Design, blocks: Queries, bounds: Array, tile: int
-) -> Fit:
-    """All curves meet the same matrices K tᵏ, with t measured from each query."""
-    points = Points(filled(curves.x)[0], curves.weights, curves.weights * curves.y)
-    same_weights = len(curves.weights) == 1
-    counts = design.weight_moments, design.variance_moments
-    group = max(step_size() // (4 * tile * max(len(curves.y), blocks.x.shape[-1])), 1)
+        return jax.tree.map(cut, arrays)
 
-    def kernel(inside: Array, block: Queries, x: Array) -> tuple[Array, Array]:
-        d = difference(x[:, None], block.x, block.unit.dtype)
-        k = design.kernel(d, block.bandwidth) * inside[:, None]
-        return k, jnp.where(k > 0, d * (1 / block.unit), 0)
-
-    def moments(inside: Array, block: Queries, near: Points) -> list[Array]:
-        x, w, wy = near
-        k, t = kernel(inside, block, x)
-        sums = [matmul(w, term) for term in powers(k, t, counts[0]) + powers(k**2, t, counts[1])]
+    def end_to_end(self, array: Array) -> Array:
+        grids = len(self.real)
         return (
-            sums
-            if same_weights
-            else sums + [matmul(wy, term) for term in powers(k, t, design.degree + 1)]
+            array if grids == 1 else jnp.broadcast_to(array, (grids, array.shape[1])).reshape(1, -1)
         )
 
-    def smoothed(inside: Array, solved: tuple[Queries, Array], near: Points) -> list[Array]:
-        (block, a), (x, _, wy) = solved, near
-        return [matmul(wy, dot(a, powers(*kernel(inside, block, x), len(a))))]
+    def fold(self, steps: Sequence[Callable[..., T]], tiles: Any, state: T, width: int) -> T:
+        """`state = step(state, group, first, fresh)` on groups of tiles, `width` taps to an entry.
 
-    sums = sweep(moments, bounds, blocks, points, tile, group)
-    solution = solve_moments(
-        design, sums[: counts[0]], 0, blocks.unit[:, None], blocks.bandwidth[:, None]
-    )
-    if same_weights:  # a is the same for all curves, so a·b takes one product
-        [value] = sweep(smoothed, bounds, (blocks, solution.a), points, tile, group)
-    else:
-        value = dot(solution.a, sums[sum(counts) :])
-    return read_out(design, solution, value, hankel(sums[counts[0] :], design.degree))
+        On a CPU each of `steps` takes an equal share of the tiles. The last group may overlap the
+        one before; `fresh` marks the tiles that it adds.
+        """
+        count, curves = len(self.real) * self.count, max(map(len, jax.tree.leaves((tiles, state))))
+        in_cache = self.style.cpu and not self.style.reversible
+        size = (
+            _CPU_PRODUCTS // (curves * self.size)
+            if in_cache
+            else _MOST_ENTRIES // (curves + self.size)
+        )
+        size = min(max(size // width, 1), count)
+        if size == count:
+            return steps[0](state, tiles, 0, jnp.ones(count, bool))
+
+        def one_group(step: Callable[..., T], number: Array, state: T) -> T:
+            first = jnp.minimum(number * size, count - size)
+            group = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, first, size, 1), tiles)
+            return step(state, group, first, first + jnp.arange(size) >= number * size)
+
+        groups = -(-count // size)
+        if not in_cache:
+            return lax.fori_loop(0, groups, jax.checkpoint(partial(one_group, steps[0])), state)
+        share, padding = -(-count // (size * len(steps))), (~self.real[-1]).sum() // self.size
+        for part, step in enumerate(steps):
+            end = jnp.minimum((part + 1) * share, -(-(count - padding) // size))
+            state = lax.fori_loop(
+                jnp.full_like(end, part * share), end, partial(one_group, step), state
+            )
+        return state
+
+    def map(self, works: Sequence[Callable[..., T]], tiles: tuple[Any, ...], width: int) -> T:
+        """`work(*tile)` on each tile, as rows again. `works` are alternatives, as in `fold`."""
+
+        def step(work: Callable[..., T], results: T, group: Any, first: Array, _: Array) -> T:
+            place = partial(lax.dynamic_update_slice_in_dim, start_index=first, axis=1)
+            return jax.tree.map(place, results, jax.vmap(work, 1, 1)(*group))
+
+        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(jax.vmap(works[0], 1, 1), *tiles))
+        results = self.fold([partial(step, work) for work in works], tiles, blank, width)
+        grids, length = self.real.shape
+        return jax.tree.map(lambda a: a.reshape(max(grids, len(a)), -1)[:, :length], results)
 
 
-def _on_own_grids(curves: Curves, design: Design, blocks: Queries, bounds: Array, tile: int) -> Fit:
-    """The queries of a block meet the same vectors w tᵏ, with t measured from its middle."""
-    size, count, dtype = blocks.x.shape[-1], design.weight_moments, curves.y.dtype
-    blocks = blocks._replace(unit=blocks.unit.max(-1, keepdims=True))
+def product(rows: Array, taps: Array) -> Array:
+    """(curves, points) with (queries, points): XLA vectorises only along a long last axis."""
+    return jnp.einsum("cp,qp->cq", rows, taps, precision="highest")
 
-    def position(x: Array, block: Queries) -> Array:
-        middle = lax.stop_gradient(block.x[..., size // 2, None])
-        return jnp.clip(difference(x, middle, dtype) / block.unit, -2 * _FAR, 2 * _FAR)
 
-    def moments(inside: Array, block: Queries, near: Points) -> list[Array]:
-        k = design.kernel(difference(near.x[:, None], block.x, dtype), block.bandwidth)
-        t, w = position(near.x, block), jnp.where(inside, near.w, 0)
-        sums = [
-            matmul(jnp.stack(powers(w, t, count) + powers(w * near.y, t, design.degree + 1)), k)
-        ]
-        if design.variance_moments:
-            sums.append(matmul(jnp.stack(powers(w, t, design.variance_moments)), k**2))
-        return sums
+def dot_data(times: Callable[[Array], Array], curves: int, taps: Vector) -> Callable[..., Array]:
+    """a·XᵀWy as a function of a, where `times` takes the product of w y with some taps."""
 
-    group = max(step_size() // (tile * size), 1)
-    totals = sweep(moments, bounds, blocks, end_to_end(curves), tile, group)
-    sums = [moment for total in totals for moment in jnp.unstack(total, axis=1)]
-    t = position(blocks.x, blocks)
-    solution = solve_moments(design, sums[:count], t, blocks.unit, blocks.bandwidth)
-    solution = solution._replace(doubtful=solution.doubtful | (abs(t) > _FAR))
-    squared_gram = hankel(sums[count + design.degree + 1 :], design.degree)
-    return read_out(design, solution, dot(solution.a, sums[count:]), squared_gram)
+    def given(a: Vector) -> Array:
+        if len(a[0]) < curves:  # they share a, so one product serves
+            return times(dot([entry.T for entry in a], taps))
+        return dot(a, list(map(times, taps[: len(a)])))
+
+    return given

@@ -35,6 +35,21 @@ def test_rows_in_and_rows_out(jaxml, flux):
     )
 
 
+def test_bandwidths_with_units_and_leaving_out(jaxml, flux):
+    for text, x, bandwidth in (
+        ("0.5nm", X, 5),
+        ("5 Å", X, 5),
+        ("3PX", X, 3),
+        ("900km/s", 299_792.458 * np.log(X), 900),
+    ):
+        jaxml("smooth", "in.csv", "--bandwidth", text, "-o", "out.csv")
+        expected = [X, *smooth_directly(x, flux, bandwidth)]
+        assert_allclose(np.loadtxt("out.csv", delimiter=","), expected, atol=1e-9)
+    jaxml("smooth", "in.csv", "--bandwidth", "5kg", "-o", "out.csv", fails="300km/s")
+    output = jaxml("smooth", "in.csv", "--bandwidth", "auto", "--leave-out", 2, "-o", "out.csv")
+    assert f"bandwidth {library.select_bandwidth(X, flux, leave_out=2):.4g}" in output
+
+
 def test_errors_and_ids_read_back(jaxml, flux):
     pd.DataFrame({"Wavelength": X, "Flux": flux[0], "Error": 0.5}).to_csv("=1+1.csv", index=False)
     expected = library.smooth(

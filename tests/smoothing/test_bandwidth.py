@@ -2,23 +2,26 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize_scalar
+from scipy.signal import lfilter
 
 from jaxml import FitError, select_bandwidth
 
 
-def left_out_error(h, x, y, w):
+def left_out_error(h, x, y, w, leave_out=0):
     """Refit a line without each point in turn."""
     total = 0.0
     for i in np.flatnonzero(w):
-        kernel = np.exp(-((x - x[i]) ** 2) / (2 * h**2)) * w * (np.arange(len(x)) != i)
+        kernel = (
+            np.exp(-((x - x[i]) ** 2) / (2 * h**2)) * w * (abs(np.arange(len(x)) - i) > leave_out)
+        )
         total += (
             w[i] * ((np.polyfit(x - x[i], y.T, 1, w=np.sqrt(kernel))[1] - y[..., i]) ** 2).sum()
         )
     return total
 
 
-def best_by_refitting(x, y, w):
-    return minimize_scalar(left_out_error, bounds=(1, 20), args=(x, y, w), method="bounded").x
+def best_by_refitting(*data):
+    return minimize_scalar(left_out_error, bounds=(1, 20), args=data, method="bounded").x
 
 
 def test_course_training_set(course_spectra):
@@ -52,6 +55,17 @@ def test_absent_points_trends_and_units_do_not_move_the_choice(rng):
         (x, (y + 1000 * x).astype(np.float32)),
     ]:
         assert select_bandwidth(moved_x, moved_y, weights=w) == pytest.approx(expected, rel=0.02)
+
+
+def test_leaving_out_neighbours_sees_through_correlated_noise(rng):
+    x, white = np.arange(450.0), rng.normal(size=(40, 450))
+    signal, correlated = np.sin(x / 60), lfilter([0.91**0.5], [1, -0.3], white)
+    expected = select_bandwidth(x, signal + white)
+    assert select_bandwidth(x, signal + correlated) < expected / 5
+    assert 1 / 1.5 < select_bandwidth(x, signal + correlated, leave_out=3) / expected < 1.5
+    y, w = np.sin(x[:100] / 8) + 0.5 * correlated[:20, :100], rng.uniform(0, 2, 100).round(1)
+    found = select_bandwidth(x[:100], y.T, weights=w, leave_out=3, axis=0)
+    assert found == pytest.approx(best_by_refitting(x[:100], y, w, 3), rel=1e-3)
 
 
 def test_optimum_at_either_extreme():

@@ -6,6 +6,7 @@ import sys
 import jax
 import numpy as np
 import pytest
+from jax.extend.core import jaxprs_in_params
 from numpy.testing import assert_allclose
 
 from jaxml import lowess, smooth
@@ -26,6 +27,23 @@ for kind in (AxisType.Auto, AxisType.Explicit):
         assert result.sharding.is_equivalent_to(sharding, 2), result.sharding
         results.append(np.asarray(result)[:7])
 np.save(sys.argv[1], results)
+
+compiled = []
+jax.monitoring.register_event_duration_secs_listener(
+    lambda event, _, fun_name="", **__: compiled.append((event.split("/")[-1], fun_name))
+)
+for n in (53, 61):
+    longer = jax.device_put(np.ones((8, n), np.float32), sharding)
+    assert np.allclose(jaxml.smooth(np.arange(n), longer, 1.0), 1)
+programs = [name for event, name in compiled if event == "backend_compile_duration"]
+assert programs and not [name for name in programs if "sharded" in name], programs
+
+from jaxml.smoothing import program
+used, packed = set(), program.packed
+program.packed = lambda *a: [used.update((found := packed(*a))[1].devices()), found][1]
+with jax.default_device(jax.devices()[2]):
+    jaxml.smooth(x, y, 1.0)
+assert used == {jax.devices()[2]}
 """
 TWO_PROCESSES = """
 rank = int(sys.argv[2])
@@ -73,6 +91,28 @@ def test_seven_curves_in_two_processes(tmp_path, expected):
     joined = np.concatenate([np.load(tmp_path / f"{i}.npy") for i in (0, 1)])
     assert_allclose(joined[:7], expected, atol=1e-5)
     assert np.isnan(joined[7]).all()
+
+
+@pytest.mark.parametrize("bandwidth", [5, 300])
+def test_a_gpu_waits_for_the_host_about_once_a_chunk_and_stays_in_float32(bandwidth, x64):
+    x, y = 10 ** (np.arange(35520, 40160) / 1e4), jax.ShapeDtypeStruct((100_000, 4640), np.float32)
+    traced = jax.jit(lambda y, w: smooth(x, y, np.float32(bandwidth), weights=w)).trace(y, y)
+
+    def waits(jaxpr, repeats=1):
+        """Tests of data-dependent loops and branches, if each loop stops at its first."""
+        total = 0
+        for eqn in jaxpr.eqns:
+            inner = list(jaxprs_in_params(eqn.params))
+            if eqn.params.get("branches_platforms"):
+                total += waits(inner[eqn.params["branches_platforms"].index(None)], repeats)
+            elif eqn.primitive.name in ("while", "cond"):
+                total += repeats
+            else:
+                total += sum(waits(j, repeats * eqn.params.get("length", 1)) for j in inner)
+        return total
+
+    assert 0 < waits(traced.jaxpr.jaxpr) <= 13 * (1 if bandwidth == 5 else 3)  # in 13 chunks
+    assert "xf64>" not in traced.lower(lowering_platforms=("cuda",)).as_text()
 
 
 @pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU")

@@ -23,6 +23,26 @@ def test_missing_points_and_other_queries_match_statsmodels(rng):
     assert_allclose(lowess(x, y, 0.2, at=at), [peer(row, x, 0.2, xvals=at) for row in y], atol=1e-8)
 
 
+def test_a_spike_on_a_flat_line_keeps_its_value_as_in_statsmodels():
+    x, y = np.arange(200.0), np.ones(200)
+    y[[19, 120]] = 11
+    assert_allclose(lowess(x, y, 0.06), peer(y, x, 0.06, return_sorted=False), atol=1e-8)
+
+
+def test_a_long_curve_matches_statsmodels(rng):
+    x = rng.lognormal(size=3000)
+    y = np.log(x) + rng.standard_t(3, 3000)
+    assert_allclose(lowess(x, y), peer(y, x, return_sorted=False), rtol=0, atol=1e-8)
+
+
+@pytest.mark.parametrize("robust", [0, 3])
+def test_errors_are_calibrated(robust, rng):
+    x = rng.uniform(0, 10, 200)
+    y = x + 0.5 * rng.normal(size=(250, 200))
+    values, std = lowess(x, y.T, 0.15, robust=robust, return_std=True, axis=0)
+    assert ((values.T - x) / std.T).std() == pytest.approx(1, abs=0.05)
+
+
 def test_weights_enter_the_local_line(rng):
     x, y, w = np.arange(50.0), rng.normal(size=50), rng.uniform(0.1, 2, 50)
     kernel = (1 - (x / 49) ** 3) ** 3
@@ -34,7 +54,7 @@ def test_heavy_ties_and_tiny_fractions(rng):
     x, y = np.repeat([0.0, 1, 2, 3], 50), rng.normal(size=200)
     means = y.reshape(4, 50).mean(1)
     assert_allclose(lowess(x, y, 0.1, robust=0), means.repeat(50))
-    assert np.isfinite(lowess(x, y, 1e-9, at=[0.2, 0.5, 3, 9])).all()
+    assert np.isfinite(lowess(x, y, 1e-9, robust=0, at=[0.2, 0.5, 3, 9])).all()
     assert_allclose(lowess(np.arange(200), y, 1e-9), y)
     assert lowess([1], [2]) == [2]
     assert np.isnan(lowess([1, 2], [np.nan, np.nan])).all()

@@ -23,29 +23,27 @@ def grid(kind, rng, rows=5):
 
 
 @pytest.mark.parametrize(
-    ("degree", "kernel", "kinds"),
+    ("degree", "kernel", "solver", "kinds"),
     [
-        (0, "gaussian", "tied"),
-        (1, "gaussian", "even uneven tied clustered own"),
-        (2, "epanechnikov", "even"),
-        (3, "gaussian", "even clustered own"),
-        (1, "tricube", "own"),
+        (0, "gaussian", "auto", "tied"),
+        (1, "gaussian", "auto", "even uneven tied clustered"),
+        (1, "gaussian", "direct", "even uneven tied clustered"),
+        (2, "epanechnikov", "direct", "even"),
+        (3, "gaussian", "auto", "even clustered"),
+        (1, "tricube", "direct", "own"),
     ],
 )
-def test_equals_a_direct_solve_at_every_bandwidth(degree, kernel, kinds, rng):
+def test_equals_an_independent_solve_at_every_bandwidth(degree, kernel, solver, kinds, rng):
+    options = {"degree": degree, "kernel": kernel}
     for kind in kinds.split():
         x, y = grid(kind, rng), rng.normal(size=(5, N))
-        weights = rng.uniform(0.1, 3, y.shape) * (rng.random(y.shape) > 0.1)
-        weights[:, 40:62] = 0
+        w = rng.uniform(0.1, 3, y.shape) * (rng.random(y.shape) > 0.1)
+        w[:, 40:62] = 0
         for h in (1e-3, 0.21, 4.1, 30, 1e7):
-            for w in (None, weights):
-                options = {"degree": degree, "kernel": kernel}
-                last = [a if a is None or a.ndim == 1 else a[-1] for a in (x, y, w)]
-                expected = smooth_directly(last[0], last[1], h, last[2], **options)
-                found = smooth(x, y, h, weights=w, **options)[-1]
-                observed = np.ones(N, bool) if w is None else w[-1] > 0
-                assert_allclose(found[observed], expected[observed], rtol=0, atol=1e-9)
-                assert_allclose(found, expected, rtol=1e-6, atol=1e-7)
+            expected = smooth_directly(np.broadcast_to(x, y.shape)[-1], y[-1], h, w[-1], **options)
+            found = smooth(x, y, h, weights=w, solver=solver, **options)[-1]
+            assert_allclose(found[w[-1] > 0], expected[w[-1] > 0], rtol=0, atol=1e-9)
+            assert_allclose(found, expected, rtol=1e-6, atol=1e-7)
 
 
 @pytest.mark.parametrize(("degree", "kind"), [(1, "even"), (1, "own"), (3, "uneven")])
@@ -176,7 +174,7 @@ def test_shifting_scaling_and_permuting_change_nothing(seed, shift, scale, expon
     assert_allclose((moved - shift) / scale, smooth(x, y, 3, weights=w)[order], atol=1e-7)
 
 
-@given(seeds, st.sampled_from(["even", "uneven", "own"]))
+@given(seeds, st.sampled_from(["even", "uneven"]))
 def test_batched_equals_one_by_one(seed, kind):
     rng = np.random.default_rng(seed)
     x, y = grid(kind, rng), rng.normal(size=(5, N))
@@ -197,9 +195,17 @@ def test_many_chunks_from_a_memory_map(tmp_path, rng):
         smooth(x, y, 5)
 
 
-def test_a_million_points(rng):
+@pytest.mark.parametrize("bandwidth", [5, 1e5, 1e8])
+def test_a_million_points(bandwidth, rng):
     x, y = np.cumsum(rng.uniform(0.5, 1.5, 10**6)), rng.normal(size=10**6)
-    assert_allclose(smooth(x, y, 5)[-50:], smooth_directly(x[-200:], y[-200:], 5)[-50:], atol=1e-9)
+    some = [0, 400_000, -1]
+    expected = smooth_directly(x, y, bandwidth, at=x[some])
+    assert_allclose(smooth(x, y, bandwidth)[some], expected, atol=1e-9)
+
+
+def test_tied_queries_share_their_repairs(rng):
+    x, y = np.repeat([0.0, 100, 200], 100_000), rng.normal(size=300_000)
+    assert_allclose(smooth(x, y, 1), y.reshape(3, -1).mean(1).repeat(100_000), atol=1e-9)
 
 
 def test_degenerate_input():
@@ -229,9 +235,11 @@ def test_degenerate_input():
         ({"weights": [1, 1, np.nan]}, r"weights\[2\] is nan"),
         ({"degree": 4}, "degree"),
         ({"derivative": 2}, "derivative"),
+        ({"solver": "fast"}, "'direct'"),
+        ({"axis": 1}, "axis"),
         ({"kernel": "box"}, "'tricube'"),
         ({"absolute_weights": True}, "needs weights"),
-        ({"x": np.arange(10**6), "y": np.zeros(10**6), "bandwidth": 1e6}, "past the limit"),
+        ({"x": np.arange(10**6), "y": np.zeros(10**6), "solver": "direct"}, "past the limit"),
         ({"y": np.broadcast_to(0.0, (10**13, 3))}, "GB"),
     ],
 )

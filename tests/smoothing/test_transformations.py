@@ -2,11 +2,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.test_util import check_grads
 from numpy.testing import assert_allclose
 
 from jaxml import lowess, select_bandwidth, smooth
-from jaxml.smoothing.sweep import sweep
 from tests.smoothing.reference import smooth_directly, smoother_matrix
 
 
@@ -15,21 +13,6 @@ def gappy(rng):
     x, y = rng.uniform(0, 60, 60), rng.normal(size=(4, 60))
     y[:, (x > 20) & (x < 40)] = np.nan
     return x, y, rng.uniform(0.5, 2, y.shape)
-
-
-def test_sweep_has_derivatives_of_every_order_and_batches(x64, rng):
-    lo, hi = jnp.array([0, 3, 5, 9, 2]), jnp.array([4, 3, 11, 11, 9])
-
-    def total(a, v, lo=lo):
-        return sweep(lambda inside, a, v: [(inside * jnp.sin(a * v)).sum()], (lo, hi), a, v, 4, 2)[
-            0
-        ]
-
-    a, v = rng.normal(size=(3, 5)), rng.normal(size=(3, 11))
-    expected = [[np.sin(a[i, j] * v[i, lo[j] : hi[j]]).sum() for j in range(5)] for i in range(3)]
-    assert_allclose(jax.vmap(total)(a, v), expected)
-    assert_allclose(jax.vmap(total)(a, v, jnp.stack([lo] * 3)), expected)
-    check_grads(jax.jit(total), (a[0], v[0]), order=2)
 
 
 @pytest.mark.parametrize("rows", [1, 4])

@@ -1,0 +1,67 @@
+"""Window sums for any kernel: a tile of queries times the band of points that their windows cover.
+
+The cost of a query grows with the points in its window.
+"""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxml.arrays import Array
+from jaxml.smoothing.grids import Grid
+from jaxml.smoothing.local_fit import Data, Design, Finish, Sums, powers
+from jaxml.smoothing.loops import Style
+from jaxml.smoothing.plan import Method
+from jaxml.smoothing.tiles import Tiling, dot_data, product
+
+
+class Band:
+    def __init__(self, grid: Grid, design: Design, method: Method, style: Style) -> None:
+        self.x, self.tiling, n = (
+            grid.x,
+            Tiling(grid.asked, method.tile, style),
+            grid.x.high.shape[1],
+        )
+        self.widths = [min(width, n) for width in method.widths or [method.width]]
+        queries, h = self.tiling.cut((grid.queries, grid.bandwidth))
+        number = jnp.arange(h.shape[1], dtype=jnp.int32)[None, :, None]
+        row, start, covered = number // self.tiling.count, 0 * number, number >= 0
+        if (
+            min(self.widths) < n
+        ):  # windows move right with their queries, so a tile's ends bound them
+            edge, closed = design.kernel.support * h, not design.kernel.is_compact
+            start = grid.search(queries[..., :1], -edge[..., :1], row, past=not closed)
+            stop = grid.search(queries[..., -1:], edge[..., -1:], row, past=closed)
+            width = jnp.array(self.widths, jnp.int32)[number // -(-h.shape[1] // len(self.widths))]
+            start, covered = jnp.minimum(start, n - width), stop - start <= width
+        self.tiles = queries, h, 1 / h, row * n + start, covered
+
+    def sums(self, design: Design, data: Data, finish: Finish, given: Any) -> Any:
+        points = jax.tree.map(self.tiling.end_to_end, (self.x, data.y, data.w))
+
+        def work(width: int, tile: Any, factor: Array, given: Any) -> Any:
+            queries, h, per_h, start, covered = tile
+            x, y, w = jax.tree.map(
+                lambda a: lax.dynamic_slice_in_dim(a, start[0, 0], width, 1), points
+            )
+            y, w = replace(data, y=y, w=w, factor=factor).cleaned()
+            d = x - queries[0, :, None]
+            t = jnp.clip(d * per_h.T, -design.kernel.support, design.kernel.support)
+            K = design.kernel(d, h.T, t)
+            taps = powers(K, t, design.moments)
+            moments = [product(w, tap) for tap in taps]
+            squares = [product(w, tap) for tap in powers(K**2, t, design.squares)]
+
+            def times(taps: Array) -> Array:
+                return product(y, w * taps) if len(w) < len(y) else product(w * y, taps)
+
+            return finish(Sums(moments, squares, dot_data(times, len(y), taps), (), covered), given)
+
+        tiles = self.tiles, *self.tiling.cut((data.factor, given))
+        return self.tiling.map(
+            [partial(work, width) for width in self.widths], tiles, max(self.widths)
+        )

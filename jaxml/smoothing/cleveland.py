@@ -1,0 +1,134 @@
+"""`lowess`: Cleveland's local line, with the bandwidth set by the nearest neighbours."""
+
+import numbers
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxml.arrays import Array, bucket, in_host_memory, whole_number
+from jaxml.smoothing import driver, robust
+from jaxml.smoothing.engine import Smoother
+from jaxml.smoothing.fitting import LocalRegression
+from jaxml.smoothing.grids import Grid, Positions, bisect, pick
+from jaxml.smoothing.inputs import Curves, as_curves
+from jaxml.smoothing.kernels import KERNELS
+from jaxml.smoothing.local_fit import Data, Design, Fit
+from jaxml.smoothing.plan import Job, Method, Plan, cheapest, with_repairs
+from jaxml.smoothing.program import Chunk
+
+_LINE = Design(KERNELS["tricube"], degree=1)
+
+
+def lowess(
+    x: Array,
+    y: Array,
+    fraction: float = 2 / 3,
+    *,
+    robust: int = 3,
+    weights: Array = None,
+    at: Array = None,
+    return_std: bool = False,
+    axis: int = -1,
+) -> Array:
+    """Cleveland's LOWESS: at each query, a tricube-weighted line through its nearest points.
+
+    Shapes and missing data are as in `smooth`, and the values come in the order of the input.
+
+    Args:
+        x: Positions, `(n,)` or shaped like `y`.
+        y: Values, `(..., n)`.
+        fraction: The share of a curve's present points in each window, above 0 and up to 1.
+        robust: How many passes of bisquare reweighting to make.
+        weights: Relative weights, `(n,)` or shaped like `y`.
+        at: Query points, `(m,)` or `(..., m)`. By default, `x`.
+        return_std: Also return standard errors, with the noise estimated from the residuals.
+        axis: The axis of `y` that holds the points.
+    """
+    if not isinstance(fraction, numbers.Real) or not 0 < float(fraction) <= 1:
+        raise ValueError(f"fraction must be a number above 0 and at most 1; got {fraction!r}")
+    curves, layout = as_curves(x, y, weights, at, None, axis)
+    sizes = np.arange(1, curves.y.shape[-1] + 1)
+    neighbours = np.minimum(np.maximum(fraction * sizes + 1e-10, 2).astype(int), sizes)
+    absent = _most_absent(curves)
+    longest = bucket(int(neighbours[-1]) + (absent or 0), 32)
+    complete = absent == 0 or (None if absent is None and weights is None else False)
+    passes = whole_number("robust", robust, 0)
+    task = _Lowess(
+        _LINE._replace(extras=("variance",) * bool(return_std)),
+        passes,
+        longest=longest,
+        complete=complete,
+        bounded=absent is not None,
+    )
+    curves = curves._replace(bandwidth=neighbours.astype(float))
+    results = list(map(layout.restore, driver.run(task, curves, 1 + task.return_std)))
+    return tuple(results) if return_std else results[0]
+
+
+def _most_absent(curves: Curves) -> int | None:
+    """In any one curve; None if the data cannot be looked at."""
+    if not all(map(in_host_memory, (curves.y, curves.weights))):
+        return None
+    absent = np.isnan(np.asarray(curves.y))
+    absent = absent if curves.weights is None else absent | (np.asarray(curves.weights) == 0)
+    return int(absent.sum(-1).max()) if absent.any() else 0
+
+
+@dataclass(frozen=True)
+class _Lowess(LocalRegression):
+    """In place of a bandwidth, it takes the neighbours in a window for each count of points."""
+
+    longest: int = 0  # window, in points
+    bounded: bool = False  # whether that allows for the absent points among the neighbours
+    complete: bool | None = None  # no point is absent; None: unless y has holes
+
+    def method(self, job: Job) -> Method:
+        job = job._replace(curves=1) if self.complete is False else job
+        band = Method("band", job.tile, self.longest + job.tile if job.on_data else job.n)
+        best = cheapest(job, [band, Method("running sums")])
+        return with_repairs(job, best, job.n, usual=self.longest)
+
+    def smoother(self, curves: Chunk, at: Positions | None, plan: Plan) -> Smoother:
+        method = plan.on_data if at is None else plan.at_queries
+        complete = not plan.holes if self.complete is None else self.complete
+        if not (complete or self.bounded):
+            method = method._replace(name="running sums")
+        present = jnp.isfinite(curves.x.high) if complete else curves.data.cleaned()[1] > 0
+        grid = Grid.of(curves.x, at, jnp.ones((len(present), 1), curves.bandwidth.dtype))
+        radius = _radius(grid, present, curves.bandwidth[0].astype(jnp.int32))
+        return Smoother(Grid.of(curves.x, at, radius), self.design, method, plan)
+
+    def reweighted(self, on_data: Smoother, design: Design, data: Data) -> tuple[Fit, Array]:
+        def mend(fit: Fit, weights: Array) -> Fit:
+            """A rejected point with no line to replace it keeps its value, as Cleveland's does."""
+            alone = (data.w > 0) & (weights == 0) & (fit.rank < 2)
+            return fit._replace(value=jnp.where(alone, data.y, fit.value))
+
+        design = design._replace(extras=(*design.extras, "rank"))
+        judge = robust.clevelands_rule(data)
+        return robust.reweighted(on_data, design, data, self.passes, judge, mend)
+
+
+def _radius(grid: Grid, present: Array, neighbours: Array) -> Array:
+    """From each query to the farthest of its nearest present points."""
+    n, rank = present.shape[1], jnp.cumsum(present, -1, jnp.int32)
+    index, count = lax.broadcasted_iota(jnp.int32, rank.shape, 1), rank[:, -1:]
+    places = jnp.where(present, rank - 1, n)
+    x = grid.x.along(jnp.put_along_axis(0 * index, places, index, 1, inplace=False, mode="drop"))
+
+    def distance_to(k: Array) -> Array:
+        def nearer_ahead(first: Array) -> Array:
+            """Whether the run of k points from `first` gains by moving right."""
+            points, queries = lax.stop_gradient((x, grid.queries))
+            return points.along(first + k) - queries < queries - points.along(first)
+
+        limit = jnp.broadcast_to(jnp.maximum(count - k, 0), grid.asked.shape)
+        first = bisect(nearer_ahead, limit, n)
+        return jnp.maximum(grid.queries - x.along(first), x.along(first + k - 1) - grid.queries)
+
+    radius = distance_to(pick(neighbours, count - 1))
+    # The farthest neighbour has no weight. If all are that far, reach a little past them.
+    radius = jnp.where(distance_to(1) < radius, radius, 1.001 * radius)
+    return jnp.where(radius > 0, radius, jnp.finfo(radius.dtype).tiny ** 0.5)  # only ties

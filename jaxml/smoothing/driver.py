@@ -1,0 +1,215 @@
+"""Run a task over a batch of curves: order, plan, pad, and share out among threads and devices."""
+
+import math
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+
+from jaxml.arrays import Array, Boundary, bucket, in_host_memory, is_traced, padded, require_memory
+from jaxml.smoothing import program, resident
+from jaxml.smoothing.grids import Positions
+from jaxml.smoothing.inputs import Curves, as_rows, check_values, from_origin, reordered, sorting
+from jaxml.smoothing.loops import Style
+from jaxml.smoothing.plan import MAX_PAIRS, PER_POINT, Job, Plan
+from jaxml.smoothing.program import Report, Task
+from jaxml.threads import in_threads
+
+_MISSING = Curves(x=np.nan, y=0, weights=0, at=np.nan, bandwidth=1)
+# Points to a chunk, on a CPU and on an accelerator. Curves that share their taps need many to repay
+# them; other work needs several times the memory, which a CPU reuses only if it is little.
+_SHARING, _OTHERWISE = {True: 2**21, False: 2**26}, {True: 2**17, False: 2**22}
+
+
+_AT_ONCE = 2**15  # points; with so few, a CPU need not take them in steps either
+
+
+def run(task: Task, given: Curves, outputs: int = 1) -> list[Array]:
+    """The results of `task`, with the batch axes of `y` and in the kind of array that came in."""
+    boundary = Boundary(given)
+    dtype, shape = boundary.dtype(given.y), (*given.y.shape[:-1], given.queries.shape[-1])
+    if 0 in shape:
+        return boundary.result([np.empty(shape, dtype) for _ in range(outputs)])
+    with boundary.computing(), np.errstate(all="ignore"):
+        if all(map(in_host_memory, boundary.jax_arrays)):
+            require_memory("the result", outputs * math.prod(shape) * dtype.itemsize)
+            results = [np.empty(shape, dtype) for _ in range(outputs)]
+            devices = [array.device for array in boundary.jax_arrays[:1]] or _default_devices()
+            report = _from_host(task, as_rows(jax.tree.map(np.asarray, given)), results, devices)
+        else:
+            results, report = _in_place(task, given, dtype, boundary)
+        if not is_traced(report):
+            _require_sound(jax.device_get(report), given)
+    return boundary.result(results)
+
+
+def _require_sound(report: Report, given: Curves) -> None:
+    if report.invalid:
+        check_values(given)
+    if report.doubtful:
+        raise ValueError(
+            f"one curve has so many ill-conditioned windows that they hold over {MAX_PAIRS:.0e}"
+            " points in all, past the limit; lower the degree, bin the data, or pass fewer queries"
+        )
+
+
+def _default_devices() -> list[Any]:
+    chosen = jax.default_device.value
+    return jax.local_devices(backend=chosen) if isinstance(chosen, str | None) else [chosen]
+
+
+def _rounded(n: int) -> int:
+    """Up by a quarter at most, or by more while that is cheap, so that lengths share programs.
+
+    Rows whose length is a round binary number would compete for the same lines of the cache.
+    """
+    step = 128 if n <= 96 else max(2 ** (n.bit_length() - 3), 256)
+    return -(-(n + 32) // step) * step - 32
+
+
+def _padded(curves: Curves, types: Curves, rows: Curves | None = None) -> Curves:
+    """With missing data, to a rounded length and perhaps to more rows."""
+
+    def pad(array: Array, fill: float, dtype: Any, count: int | None) -> Array:
+        if array is None:
+            return None
+        is_column = array is curves.bandwidth and array.shape[-1] == 1
+        batch = (count,) if count else array.shape[:-1]
+        return padded(array, (*batch, 1 if is_column else _rounded(array.shape[-1])), fill, dtype)
+
+    return Curves(*map(pad, curves, _MISSING, types, rows or [None] * len(curves)))
+
+
+def _in_order(curves: Curves, dtype: Any) -> tuple[Curves, Array, Array]:
+    """With whichever of `x` and `at` is NumPy's sorted, in float64; and the orders of the two."""
+    x, at = curves.x, curves.at
+    if isinstance(x, np.ndarray) and isinstance(at, np.ndarray | None):
+        x, at = from_origin(x, at) if x.dtype.kind != "f" or dtype == np.float32 else (x, at)
+    x, at = (a.astype(float, copy=False) if isinstance(a, np.ndarray) else a for a in (x, at))
+    order, own_order = (sorting(a) if isinstance(a, np.ndarray) else None for a in (x, at))
+    curves = curves._replace(x=reordered(x, order), at=reordered(at, own_order))
+    return curves, order, order if at is None else own_order
+
+
+def _plan(
+    task: Task, curves: Curves, dtype: Any, cpu: bool, most: int, holes: bool | None
+) -> tuple[Plan, int]:
+    """From whatever is NumPy's; and how many curves, up to `most`, to work on at once."""
+    x, at, h = (
+        a.reshape(-1, a.shape[-1]) if isinstance(a, np.ndarray) else None
+        for a in (curves.x, curves.at, curves.bandwidth)
+    )
+    n, m = _rounded(curves.y.shape[-1]), _rounded(curves.queries.shape[-1])
+
+    def is_shared(array: Array) -> bool:
+        return array is None or array.size == array.shape[-1]
+
+    def rows_in(points: int) -> int:
+        return min(2 ** max((points // max(n, m)).bit_length() - 1, 0), most)
+
+    sharing = all(map(is_shared, (curves.x, curves.at, curves.bandwidth)))
+    light = sharing and not task.reweights
+    rows = rows_in(_SHARING[cpu] if light else _OTHERWISE[cpu] * (1 + sharing))
+    same_weights = is_shared(curves.weights) and not (holes or task.reweights)
+    products = 1 if same_weights else 3 * task.design.degree + 2
+    job = Job(task.design, n, n, rows if sharing else 1, products, dtype, x, x, h, on_data=True)
+    job = job._replace(thirds=cpu and holes is not None)
+    at_queries = None if curves.at is None else job._replace(m=m, queries=at, on_data=False)
+    methods = task.methods(job, at_queries)
+    if any(method.name in PER_POINT for method in methods):
+        rows = rows_in(_OTHERWISE[cpu])
+    whole_x = x is not None and not np.isnan(x[:, -1]).any()
+    return Plan(*methods, Style(cpu), whole_x, holes=holes), rows
+
+
+def _from_host(task: Task, given: Curves, results: list[np.ndarray], devices: list[Any]) -> Report:
+    """Fill in the results. Chunks go to the devices in turn, from several threads."""
+    dtype, cpu = results[0].dtype, devices[0].platform == "cpu"
+    curves, order, query_order = _in_order(given, dtype)
+    (count, n), m = curves.y.shape, curves.queries.shape[1]
+    shares = max(len(devices), 2 if cpu and count * n > 2**16 else 1)
+    most = min(bucket(-(-count // shares), 64), 256 if cpu else 2**30)
+
+    # The first curve hints at what the rest will need; if one needs more, its chunk is redone.
+    holes, absent = not np.isfinite(curves.y[0]).all(), np.isnan(curves.y[0])
+    absent = absent if curves.weights is None else absent | (curves.weights[0] == 0)
+    has_gaps = bool((absent[:-2] & absent[1:-1] & absent[2:]).any())
+    # Where sums cancel too much for float32, float64 is quicker than repairing them.
+    working = dtype if task.design.degree <= 1 else np.dtype(float)
+    plan, size = _plan(task, curves, working, cpu, most, holes)
+    if "running sums" in (plan.on_data.name, plan.at_queries.name):
+        working = np.dtype(float)
+    plans = [plan._replace(repairs=has_gaps)]
+
+    # Each field keeps a row for each curve, or one for all, even in a last chunk of one curve.
+    heights = Curves(*(size if a is not None and len(a) > 1 else 1 for a in curves))
+    heights = heights._replace(weights=size) if order is not None and len(order) > 1 else heights
+    keeps_type = curves.weights is not None and curves.weights.dtype == dtype
+    types = Curves(float, dtype, dtype if keeps_type else float, float, float)
+
+    def work(start: int) -> Report:
+        rows = slice(start, start + size)
+        (x, y, w, at, h), own_order, back = jax.tree.map(
+            lambda array: array if len(array) == 1 else array[rows], (curves, order, query_order)
+        )
+        chunk = Curves(x, reordered(y, own_order), reordered(w, own_order), at, h)
+        chunk = _padded(chunk, types, heights)
+        with jax.default_device(devices[start // size % len(devices)]):
+            while True:
+                found, flags = program.packed(task, plan := plans[-1], working, chunk)
+                report = Report(*np.asarray(flags))
+                if report.holes:
+                    plans.append(plan._replace(holes=True, repairs=True))
+                elif report.doubtful and not plan.repairs:
+                    plans.append(plan._replace(repairs=True))
+                else:
+                    break
+        for result, values in zip(results, found, strict=True):
+            place = result.reshape(count, m)[rows]
+            place[:] = reordered(np.asarray(values)[: len(place), :m], back, back=True)
+        return report
+
+    reports = in_threads(work, range(0, count, size), brief=max(n, m) < 2**13)
+    return Report(*map(any, zip(*reports, strict=True)))
+
+
+def _in_place(
+    task: Task, given: Curves, dtype: Any, boundary: Boundary
+) -> tuple[list[Array], Report]:
+    """Curves that are traced, or lie on accelerators, stay where they are."""
+
+    def for_planning(array: Array) -> Array:
+        small = not is_traced(array) and array.size == array.shape[-1]
+        return (
+            np.asarray(array)
+            if in_host_memory(array) or (small and array.is_fully_addressable)
+            else array
+        )
+
+    x, at, h = jax.tree.map(for_planning, (given.x, given.at, given.bandwidth))
+    curves, order, query_order = _in_order(given._replace(x=x, at=at, bandwidth=h), dtype)
+    curves = curves._replace(y=reordered(curves.y, order), weights=reordered(curves.weights, order))
+    count, m = math.prod(given.y.shape[:-1]), given.queries.shape[-1]
+
+    def run_on(cpu: bool, curves: Curves = curves) -> tuple[list[Array], Report]:
+        plan, size = _plan(task, curves, dtype, cpu, min(count, 128) if cpu else count, None)
+        if not boundary.traced:
+            curves = _padded(curves, Curves(float, None, None, float, None))
+        x, at = (
+            Positions.split(a, dtype) if isinstance(a, np.ndarray) else a
+            for a in (curves.x, curves.at)
+        )
+        return resident.run(task, plan, dtype, size, curves._replace(x=x, at=at))
+
+    if not boundary.traced:
+        array = given.y if isinstance(given.y, jax.Array) else boundary.jax_arrays[0]
+        results, report = run_on(next(iter(array.devices())).platform == "cpu")
+    elif count * max(given.y.shape[-1], m) < _AT_ONCE:
+        results, report = run_on(False)
+    else:  # a trace does not say where it will run
+        results, report = lax.platform_dependent(
+            cpu=partial(run_on, True), default=partial(run_on, False)
+        )
+    return [reordered(result[..., :m], query_order, back=True) for result in results], report

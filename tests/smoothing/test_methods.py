@@ -1,0 +1,90 @@
+"""Every fast method against the definition, on every curve of a batch."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+from jaxml import read_spectra, smooth
+from jaxml.smoothing import fitting, plan
+from jaxml.smoothing.kernels import KERNELS
+from jaxml.smoothing.plan import Method
+
+N, CURVES = 200, 3
+# The method, its kernel, and the range of log₁₀ bandwidth that its shapes allow. The band is too
+# narrow for some tiles, which must be repaired.
+METHODS = {
+    "band": (Method("band", 16, 64), "gaussian", (-1, 1)),
+    "lattice": (Method("lattice", 8, 128, depth=31), "gaussian", (0.6, 2.5)),
+    "lattice by points": (Method("lattice", depth=42), "gaussian", (-2, 3)),
+    "series": (Method("series"), "gaussian", (1.9, 6)),
+    "running sums": (Method("running sums"), "tricube", (-0.5, 4)),
+}
+
+
+def curves(rng, own_grids):
+    shape = (CURVES, N) if own_grids else N
+    x = [
+        np.arange(N) + rng.choice([0, 1e-9, 1e-5, 0.1]) * rng.normal(size=shape),
+        rng.uniform(0, N, shape),
+        3.0 * rng.integers(0, N // 3, shape),
+        np.where(rng.random(shape) < 0.5, rng.uniform(0, N, shape), rng.normal(50, 1e-3, shape)),
+    ][rng.integers(4)] + rng.choice([0, -100, 1e4])
+    w = 10 ** rng.uniform(-rng.choice([0.3, 4]), 0, (CURVES, N)) * (rng.random((CURVES, N)) > 0.1)
+    w[:, 70:100] = 0
+    return x, rng.normal(size=(CURVES, N)), w
+
+
+@pytest.mark.parametrize(
+    ("name", "degree", "own_grids", "elsewhere"),
+    [
+        ("band", 1, False, False),
+        ("band", 2, True, True),
+        ("lattice", 1, False, False),
+        ("lattice", 1, True, True),
+        ("lattice by points", 2, True, True),
+        ("series", 2, True, True),
+        ("running sums", 1, False, False),
+        ("running sums", 2, True, True),
+    ],
+)
+@given(seed=st.integers(0, 2**32 - 1))
+def test_values_and_errors(name, degree, own_grids, elsewhere, seed):
+    rng, (method, kernel, exponents) = np.random.default_rng(seed), METHODS[name]
+    x, y, w = curves(rng, own_grids)
+    h = 10 ** rng.uniform(*exponents, CURVES if own_grids else ())
+    at = x.min() + rng.uniform(-10, N + 10, N) if elsewhere else None
+    options = {"weights": w, "at": at, "degree": degree, "kernel": kernel}
+    options |= {"return_std": True, "absolute_weights": True}
+    values, std = smooth(x, y, h, solver="direct", **options)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(fitting, "choose_method", lambda job: plan.with_repairs(job, method, job.n))
+        found, found_std = smooth(x, y, h, **options)
+    assert_allclose(found, values, rtol=1e-6, atol=1e-7)
+    assert_allclose(found_std, std, rtol=1e-5)
+    if not elsewhere:
+        assert_allclose(found[w > 0], values[w > 0], rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize("bandwidth", [5, 50, 300])
+def test_real_spectra_as_planned(surveys, bandwidth):
+    spectra = read_spectra(surveys / "boss")
+    x, y, w = spectra.wavelength, *(np.tile(a, (4, 1)) for a in (spectra.flux, spectra.weights))
+    some = np.r_[:60:3, 60:4600:199, 4600:4640:3]
+    expected = smooth(x, y[:68], bandwidth, weights=w[:68], at=x[some], solver="direct")
+    scale = abs(np.where(w > 0, y, 0)).max(1, keepdims=True)
+    errors = (smooth(x, y, bandwidth, weights=w)[:, some] - np.tile(expected, (4, 1))) / scale
+    assert abs(errors[w[:, some] > 0]).max() < 1e-9
+    assert np.nanmax(abs(errors)) < 1e-6
+    assert (np.isnan(errors) == np.tile(np.isnan(expected), (4, 1))).all()
+
+
+def test_the_cost_of_a_point_does_not_grow_with_the_bandwidth(rng):
+    x = np.sort(rng.uniform(0, 1e5, (1, 100_000)))
+    design = fitting.Design(KERNELS["gaussian"], 1)
+    job = plan.Job(design, x.size, x.size, 1, 5, np.dtype(float), x, x, None, True)
+    methods = [
+        plan.choose_method(job._replace(bandwidth=np.full((1, 1), 10.0**k))) for k in range(1, 9)
+    ]
+    assert all(method.name != "band" and method.width <= 32 for method in methods)

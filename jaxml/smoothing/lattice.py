@@ -25,11 +25,14 @@ from jaxml.smoothing.plan import Method, Spacing
 from jaxml.smoothing.tiles import Tiling, dot_data, product
 
 _NORM = math.sqrt(2 / math.pi)
+_DENSE_SHARE = 0.003  # about what a smooth curve as narrow as the kernel reaches
 
 
 class Lattice:
     def __init__(self, grid: Grid, design: Design, method: Method, style: Style) -> None:
         self.depth, self.tiling = method.depth, Tiling(grid.asked, method.tile, style)
+        span = jnp.maximum(grid.x[:, -1:] - grid.x[:, :1], grid.bandwidth)
+        self.density = lax.stop_gradient(grid.count.astype(span.dtype) * grid.bandwidth / span)
         self.nodes = self.for_squares = _Nodes(grid, grid.bandwidth, method, style)
         if design.squares:
             finer = method._replace(width=math.ceil(1.5 * method.width))
@@ -39,29 +42,31 @@ class Lattice:
         nodes, for_squares = self.nodes, self.for_squares
         fields, fine_fields = nodes.spread(data), for_squares.spread(data) if design.squares else []
 
-        def work(tile: Any, fine_tile: Any, given: Any) -> Any:
+        def work(tile: Any, fine_tile: Any, density: Array, given: Any) -> Any:
             (w, wy), taps = nodes.near(fields, tile, design.moments)
             fine, fine_taps = for_squares.near(fine_fields, fine_tile, design.squares)
             moments = [product(w, tap) for tap in taps]
             squares = [product(fine[0], tap) * 2 ** (-k / 2) for k, tap in enumerate(fine_taps)]
             total, heavy = abs(moments[0]), nodes.heaviest(fields[0], tile)
-            errors = [_error(k, self.depth, total, heavy) for k in range(design.degree + 1)]
+            errors = [
+                _error(k, self.depth, total, heavy, density) for k in range(design.degree + 1)
+            ]
             of_data = dot_data(partial(product, wy), len(wy), taps)
             return finish(Sums(moments, squares, of_data, errors), given)
 
-        tiles = nodes.queries, for_squares.queries, self.tiling.cut(given)
+        tiles = nodes.queries, for_squares.queries, *self.tiling.cut((self.density, given))
         return self.tiling.map([work], tiles, nodes.width)
 
 
-def _error(k: int, depth: int, total: Array, heavy: Array) -> Array:
-    """Of moment 2k, given the window's total weight and the most that one place nearby holds."""
+def _error(k: int, depth: int, total: Array, heavy: Array, density: Array) -> Array:
+    """Of moment 2k, from the window's weight, the most in one place nearby, and points per τ."""
     spacing = 2 * math.exp(-depth) * (2 * depth) ** k
     rounding = ROUNDING[total.dtype.itemsize] * math.factorial(2 * k) / 10
-    # The taps end, and the kernel is not cut off at 8 bandwidths. The bound on that is so loose for
-    # a cubic that it counts only the weight beyond what even weights would give.
+    # The taps end, and the kernel is not cut off at 8 bandwidths. For the high moments only
+    # sparse points reach that bound: dense ones neither sit at the cut-off nor bend the fit so far.
     tails = math.exp(-min(depth, 32)) * min(2 * depth, 64) ** k
-    heavy = heavy if k < 3 else jnp.maximum(heavy - total, 0)
-    return total * (spacing + rounding) + tails * heavy
+    share = 1 if k < 2 else jnp.clip(density**-1.5, _DENSE_SHARE, 1)
+    return total * (spacing + rounding) + tails * share * heavy
 
 
 class _Nodes:

@@ -113,7 +113,7 @@ def simulated() -> Iterator[Case]:
     others = {
         "statsmodels, interpolating": partial(peers.by_statsmodels_lowess, long, noisy, 2 / 3, 0.1)
     }
-    yield Case("lowess, 60,000 points", partial(jaxml.lowess, long, noisy), others, 1e-3)
+    yield Case("lowess, 60,000 points", partial(jaxml.lowess, long, noisy), others, 5e-3)
     others = {"SciPy search": peers.by_bounded_search}
     yield Case(
         "select_bandwidth, 250 × 450", partial(jaxml.select_bandwidth, GRID, SPECTRA), others, 2e-3

@@ -83,6 +83,7 @@ class _Lowess(LocalRegression):
     longest: int = 0  # window, in points
     bounded: bool = False  # whether that allows for the absent points among the neighbours
     complete: bool | None = None  # no point is absent; None: unless y has holes
+    is_linear = False
 
     def method(self, job: Job) -> Method:
         job = job._replace(curves=1) if self.complete is False else job

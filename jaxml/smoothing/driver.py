@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from jaxml.arrays import Array, Boundary, bucket, in_host_memory, is_traced, padded, require_memory
-from jaxml.smoothing import program, resident
+from jaxml.smoothing import hat, program, resident
 from jaxml.smoothing.grids import Positions
 from jaxml.smoothing.inputs import Curves, as_rows, check_values, from_origin, reordered, sorting
 from jaxml.smoothing.loops import Style
@@ -40,8 +40,9 @@ def run(task: Task, given: Curves, outputs: int = 1) -> list[Array]:
             report = _from_host(task, as_rows(jax.tree.map(np.asarray, given)), results, devices)
         else:
             results, report = _in_place(task, given, dtype, boundary)
+            report = report if is_traced(report) else jax.device_get(report)
         if not is_traced(report):
-            _require_sound(jax.device_get(report), given)
+            _require_sound(report, given)
     return boundary.result(results)
 
 
@@ -129,6 +130,12 @@ def _from_host(task: Task, given: Curves, results: list[np.ndarray], devices: li
     dtype, cpu = results[0].dtype, devices[0].platform == "cpu"
     curves, order, query_order = _in_order(given, dtype)
     (count, n), m = curves.y.shape, curves.queries.shape[1]
+    if cpu and task.is_linear and curves.at is None and order is None:
+        x, y, w, _, h = curves
+        if len(x) == h.size == 1 and (w is None or len(w) == 1):
+            w = None if w is None else w[0].astype(float)
+            if hat.fill(results[0].reshape(y.shape), task.design, x[0], y, w, float(h.item())):
+                return Report(False, False, False)
     shares = max(len(devices), 2 if cpu and count * n > 2**16 else 1)
     most = min(bucket(-(-count // shares), 64), 256 if cpu else 2**30)
 

@@ -31,6 +31,10 @@ class LocalRegression:
         return self.passes > 0
 
     @property
+    def is_linear(self) -> bool:
+        return not (self.passes or self.return_std or self.direct)
+
+    @property
     def estimates_noise(self) -> bool:
         return self.return_std and not self.absolute_weights
 

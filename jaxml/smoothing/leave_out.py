@@ -23,7 +23,7 @@ class HeldOutErrors:
     design: Design
     neighbours: int
     any_bandwidth: bool = False  # one program for them all, rather than the fastest for each
-    reweights = False
+    reweights = is_linear = False
 
     def methods(self, on_data: Job, _: Job | None) -> tuple[Method, Method]:
         method = choose_method(on_data._replace(bandwidth=None) if self.any_bandwidth else on_data)

@@ -38,6 +38,10 @@ class Task(Protocol):
     def reweights(self) -> bool:
         """Whether each curve will get weights of its own."""
 
+    @property
+    def is_linear(self) -> bool:
+        """Whether its one result is the plain fit, y H."""
+
     def methods(self, on_data: Job, at_queries: Job | None) -> tuple[Method, Method]: ...
 
     def __call__(self, curves: Chunk, plan: Plan) -> tuple[Any, Array]:

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from jaxml import read_spectra, smooth
-from jaxml.smoothing import fitting, plan
+from jaxml.arrays import eager_float64
+from jaxml.smoothing import fitting, hat, plan
 from jaxml.smoothing.kernels import KERNELS
 from jaxml.smoothing.plan import Method
 
@@ -88,3 +89,29 @@ def test_the_cost_of_a_point_does_not_grow_with_the_bandwidth(rng):
         plan.choose_method(job._replace(bandwidth=np.full((1, 1), 10.0**k))) for k in range(1, 9)
     ]
     assert all(method.name != "band" and method.width <= 32 for method in methods)
+
+
+@pytest.mark.parametrize(("degree", "derivative"), [(1, 0), (2, 1)])
+@given(seed=st.integers(0, 2**32 - 1))
+def test_the_hat_matrix_is_right_or_declines(degree, derivative, seed):
+    rng = np.random.default_rng(seed)
+    x, y, h = np.sort(curves(rng, False)[0]), rng.normal(size=(40, N)), rng.uniform(1, 5)
+    w, found = rng.uniform(0.1, 9, N), np.empty_like(y)
+    expected = smooth(x, y, h, weights=w, degree=degree, derivative=derivative, solver="direct")
+    with eager_float64():
+        filled = hat.fill(found, fitting.Design(KERNELS["gaussian"], degree, derivative), x, y, w, h)
+    if filled:
+        assert_allclose(found, expected, rtol=0, atol=1e-9)
+    else:
+        assert np.ptp(np.diff(x)) > 0.01
+
+
+@pytest.mark.parametrize("place", [0, 47, N - 1])
+def test_one_hole_among_many_whole_curves(rng, place):
+    x, y = np.arange(N), rng.normal(size=(3000, N))
+    assert_allclose(smooth(x, y, 2)[::99], smooth(x, y[::99], 2, solver="direct"), atol=1e-9)
+    y[-1, place] = np.nan
+    assert_allclose(smooth(x, y, 2)[-2:], smooth(x, y[-2:], 2, solver="direct"), atol=1e-9)
+    y[-1, place] = np.inf
+    with pytest.raises(ValueError, match=rf"y\[2999, {place}\]"):
+        smooth(x, y, 2)

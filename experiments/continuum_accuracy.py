@@ -1,113 +1,141 @@
-"""Continuum accuracy on real BOSS quasars, and on simulated spectra beside scikit-learn."""
+"""The continuum's accuracy: on two kinds of mock beside its peers, and on real quasars held out."""
 
-import os
-from pathlib import Path
+import csv
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from astropy.io import fits
-from sklearn.decomposition import PCA
-from sklearn.linear_model import LinearRegression, RidgeCV
-from sklearn.model_selection import GridSearchCV
-from sklearn.pipeline import make_pipeline
+from sklearn.linear_model import RidgeCV
 
-from jaxml import plots, quasar, read_spectra, smooth
+import qfa
+import suzuki
+from jaxml import Spectra, plots, quasar, read_spectra, smooth
+from jaxml.quasar.binning import resampled
 from study import Result, main
+from train_bundled_model import DATA, training_set
+
+MODES = {"whole spectrum": True, "red side": False}
 
 
-def on_real_quasars(folder: Path) -> dict[str, Any]:
-    """Predict the barely absorbed rest 1220-1280 Å, leaving one quasar out at a time."""
-    rows = {path: fits.getdata(path, 2)[0] for path in sorted(folder.glob("spec-*.fits"))}
-    spectra = read_spectra(
-        [
-            path
-            for path, row in rows.items()
-            if row["CLASS"].strip() == "QSO" and row["ZWARNING"] == 0 and row["Z"] > 2.1
-        ]
-    )
-    rest = spectra.rest_wavelength
-    inside = (rest >= 1220) & (rest <= 1280)
-    targets = smooth(
-        rest, spectra.flux, 5, weights=spectra.weights * inside, at=np.arange(1220, 1281)
-    )
-    predictions = [
-        quasar.fit_continuum(spectra[np.arange(len(spectra)) != i], predict=(1220, 1280))
-        .predict(spectra[i])
-        .by_method
-        for i in range(len(spectra))
-    ]
-    misses = {
-        name: abs(np.concatenate([p[name] for p in predictions]) / targets - 1)
-        for name in predictions[0]
-    }
-    resamples = np.random.default_rng(0).integers(len(spectra), size=(2000, len(spectra)))
-    gaps = np.median(misses["auto"][resamples], (1, 2)) - np.median(
-        misses["knn"][resamples], (1, 2)
-    )
-    return {
-        "real: quasars": len(spectra),
-        **{f"real: {name} (%)": 100 * np.median(miss) for name, miss in misses.items()},
-        "real: auto − knn, 95% paired bootstrap interval (points)": 100
-        * np.percentile(gaps, [2.5, 97.5]),
-    }
+def _score(continuum: np.ndarray, truth: np.ndarray) -> float:
+    """The median over quasars of the mean error, in per cent."""
+    return 100 * np.median(abs(continuum / truth - 1).mean(1))
+
+
+def _interval(prediction: quasar.Prediction, truth: np.ndarray) -> np.ndarray:
+    """Its coverage and its median half-width, in per cent."""
+    inside = (prediction.lower <= truth) & (truth <= prediction.upper)
+    width = (prediction.upper - prediction.lower) / (2 * prediction.continuum)
+    return 100 * np.array([inside.mean(), np.median(width)])
+
+
+def on_suzuki_mocks(count: int = 2000) -> dict[str, Any]:
+    spectra, continua = suzuki.mocks(DATA / "suzuki/table3.txt", count)
+    numbers: dict[str, Any] = {}
+    for mode, use_forest in MODES.items():
+        prediction = quasar.load_model().predict(spectra, use_forest)
+        at = prediction.wavelength
+        truth = resampled(spectra, continua, at)
+        numbers[f"Suzuki, {mode}: error (%)"] = _score(prediction.continuum, truth)
+        numbers[f"Suzuki, {mode}: coverage, half-width (%)"] = _interval(prediction, truth)
+    for bluest in (1030, 1216, 1300):
+        theirs = qfa.continua(DATA / "qfa/model_parameters.npz", spectra, at, bluest)
+        numbers[f"Suzuki, QFA from {bluest} Å on: error (%)"] = _score(theirs, truth)
+    return numbers
 
 
 def on_simulated_spectra() -> tuple[dict[str, Any], Any]:
-    spectra, truth = quasar.simulate(3000, snr=5, redshift=(2.2, 3.5), redshift_error=100)
-    model = quasar.fit_continuum(spectra[:2000])
-    prediction = model.predict(spectra[2000:])
-    true = np.array(
-        [
-            np.interp(prediction.wavelength, *pair)
-            for pair in zip(spectra[2000:].rest_wavelength, truth[2000:], strict=True)
-        ]
-    )
-
-    curves, train, test = (
-        dict(prediction.by_method),
-        model.preparation(spectra[:2000]),
-        model.preparation(spectra[2000:]),
-    )
-    for name, peer in (
-        ("scikit-learn ridge", RidgeCV(np.logspace(-3, 4, 29))),
-        (
-            "scikit-learn PCA",
-            GridSearchCV(
-                make_pipeline(PCA(), LinearRegression()),
-                {"pca__n_components": [3, 5, 8, 12, 20, 30, 50]},
-            ),
-        ),
-    ):
-        curves[name] = (
-            peer.fit(train.inputs, train.targets).predict(test.inputs) * test.scale[:, None]
-        )
-    errors = {name: curve / true - 1 for name, curve in curves.items()}
-    baseline = quasar.fit_continuum(spectra[:2000], "mean").predict(spectra[2000:])
+    """Trained on 2,000. The error is the median over quasars and wavelengths of 1150-1199 Å."""
+    spectra, continua = quasar.simulate(3000, snr=5, redshift=(2.2, 3.5), redshift_error=100)
+    train, test, at = spectra[:2000], spectra[2000:], np.arange(1150, 1200)
+    truth = resampled(test, continua[2000:], at)
+    model, numbers, curves = quasar.fit_continuum(train).adjusted(predict=(1150, 1199)), {}, {}
+    for mode, use_forest in MODES.items():
+        prediction = model.predict(test, use_forest)
+        curves[mode] = prediction.continuum
+        numbers[f"simulated, {mode}: coverage, half-width (%)"] = _interval(prediction, truth)
+    for method in ("ridge", "knn", "mean"):
+        model = quasar.fit_continuum(train, method, predict=(1150, 1199))
+        curves[method] = model.predict(test).continuum
+    known, new = map(model.preparation.curves, (train, test))
+    peer = RidgeCV(np.logspace(-3, 4, 29)).fit(known.inputs, known.targets)
+    curves["scikit-learn ridge"] = peer.predict(new.inputs) * new.scale[:, None]
 
     figure, axes = plots.figure()
-    for name in ("mean", "knn", "scikit-learn ridge", "auto"):
-        axes.plot(prediction.wavelength, 100 * np.median(abs(errors[name]), 0), label=name)
+    for name, curve in curves.items():
+        errors = 100 * (curve / truth - 1)
+        numbers[f"simulated, {name}: error, bias (%)"] = np.median([abs(errors), errors], (1, 2))
+        axes.plot(at, np.median(abs(errors), 0), label=name)
     axes.set(xlabel=plots.WAVELENGTH, ylabel="Median error of the continuum (%)", ylim=0)
-    axes.legend(ncols=4, loc="lower center")
+    figure.legend(ncols=3, loc="outside upper center", frameon=False)
+    return numbers, figure
+
+
+def _boss_quasars() -> list[str]:
+    rows = {path: fits.getdata(path, 2)[0] for path in sorted(DATA.glob("boss/spec-*.fits"))}
+    return [
+        path.stem
+        for path, row in rows.items()
+        if row["CLASS"].strip() == "QSO" and row["ZWARNING"] == 0 and row["Z"] > 2.1
+    ]
+
+
+def on_boss_quasars(known: Spectra) -> dict[str, Any]:
+    """The bundled model's fit, made again without each quasar in turn."""
+    ratios, misses = [], []
+    for row in np.flatnonzero(np.isin(known.ids, _boss_quasars())):
+        one, model = known[row], quasar.fit_continuum(known[known.ids != known.ids[row]])
+        forest = quasar.transmission(one, model.predict(one))
+        ratio = forest.value / np.exp(-quasar.becker_2013(one.wavelength / 1215.67 - 1))
+        ratios.append(ratio[np.isfinite(ratio)])
+        # The forest has no ground truth, but 1220-1280 Å is barely absorbed.
+        red = model.adjusted(predict=(1220, 1280)).predict(one, use_forest=False)
+        rest = one.rest_wavelength
+        weights = one.weights * (abs(rest - 1250) <= 30)
+        misses.append(red.continuum / smooth(rest, one.flux, 5, weights=weights, at=red.wavelength))
     return {
-        **{
-            f"simulated: {name}, median error and bias (%)": 100 * np.median([abs(e), e], (1, 2))
-            for name, e in errors.items()
-        },
-        "simulated: coverage of the 90% band": prediction.coverage(),
-        "simulated: its width over the mean method's": np.mean(prediction.upper - prediction.lower)
-        / np.mean(baseline.upper - baseline.lower),
-    }, figure
+        "BOSS: quasars, and those with a continuum": [len(ratios), sum(map(np.any, ratios))],
+        "BOSS: flux / continuum / mean transmission; median of pixels, and of quasars' means": [
+            np.median(np.concatenate(ratios)),
+            np.median(list(map(np.mean, ratios))),
+        ],
+        "BOSS: error over 1220-1280 Å (%)": 100 * np.median(abs(np.array(misses) - 1)),
+    }
+
+
+def flags_and_outliers(known: Spectra) -> dict[str, Any]:
+    with (DATA / "quasars-catalog.csv").open() as file:
+        fibres = [int(row["FIBERID"]) for row in csv.DictReader(file) if row["BAL"] == "1"]
+    marked = np.isin(known.ids, [f"spec-7102-56666-{fibre:04d}" for fibre in fibres])
+    model, numbers = quasar.load_model(), dict[str, Any]()
+    flagged = quasar.cross_fit(known).flags != ""
+    numbers["flags: of the marked BALs"] = [flagged[marked].sum(), marked.sum()]
+    numbers["flags: of the rest, cross-fitted (%)"] = 100 * flagged[~marked].mean()
+    fibre_110 = read_spectra(DATA / "boss/spec-3655-55240-0110.fits")
+    numbers["flags: fibre 110"] = model.predict(fibre_110).flags[0]
+    for error in (-0.4, 0.4):
+        wrong = model.predict(replace(known, redshift=known.redshift + error)).flags
+        numbers[f"flags: of redshifts off by {error} (%)"] = 100 * np.mean(wrong != "")
+
+    before, moves = model.predict(known), []
+    for place in (1120, 1240, 1450, 1598):
+        flux, pixel = known.flux.copy(), abs(known.rest_wavelength - place).argmin(1)
+        flux[np.arange(len(flux)), pixel] = 300 * before.scale
+        moves.append(model.predict(replace(known, flux=flux)).continuum / before.continuum - 1)
+    largest = 100 * abs(np.array(moves)).max(-1)
+    worst = [np.median(largest), largest[:, before.flags == ""].max(), largest.max()]
+    numbers["hot pixel: largest move; median, worst unflagged, and worst (%)"] = worst
+    return numbers
 
 
 def study() -> Result:
     numbers, figure = on_simulated_spectra()
-    boss = Path(os.environ.get("JAXML_DATA", "data")) / "boss"
-    if not boss.is_dir():
-        return Result(
-            numbers, {"continuum_accuracy": figure}, [f"There are no real spectra in {boss}."]
-        )
-    return Result(numbers | on_real_quasars(boss), {"continuum_accuracy": figure})
+    if not (DATA / "quasars").is_dir():
+        return Result(numbers, {"continuum_accuracy": figure}, [f"{DATA} has no real spectra."])
+    known = training_set()
+    numbers |= on_suzuki_mocks() | on_boss_quasars(known) | flags_and_outliers(known)
+    return Result(numbers, {"continuum_accuracy": figure})
 
 
 if __name__ == "__main__":

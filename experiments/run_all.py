@@ -4,9 +4,11 @@ from html import escape
 from importlib import import_module
 from pathlib import Path
 
-from jaxml import plots
 from study import output_folder, perform
 
+HEAD = """<!doctype html><html lang="en"><meta charset="utf-8"><title>Studies</title><style>
+body{font-family:sans-serif;max-width:48em;margin:auto}img{width:100%}pre{white-space:pre-wrap}
+</style><h1>Studies</h1>"""
 STUDIES = (
     "logistic_newton",
     "poisson_family",
@@ -35,7 +37,7 @@ def run_all(folder: Path) -> None:
             f'<a href="{name}.pdf"><img src="{name}.png" alt="{name}"></a>'
             for name in result.figures
         ]
-    (folder / "index.html").write_text(plots.page("Studies", sections), encoding="utf-8")
+    (folder / "index.html").write_text("\n".join([HEAD, *sections]), encoding="utf-8")
     print(f"\nwrote {folder / 'index.html'}")
 
 

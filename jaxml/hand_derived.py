@@ -160,3 +160,31 @@ def factor_model_hessian(
         )
         total = total + np.block([[P, mixed], [mixed.T, factors]])
     return np.asarray(total) / len(values)
+
+
+def _absorbed_terms(
+    log_continuum: ndarray, flux: ndarray, noise: ndarray, mixture: tuple[ndarray, ...]
+) -> tuple[ndarray, ndarray]:
+    """The first and second derivatives of each pixel's term, in its log continuum."""
+    shares, levels, widths = mixture
+    mean = np.exp(log_continuum) * levels
+    own = (np.exp(log_continuum) * widths) ** 2
+    v, r = noise + own, flux - mean
+    density = shares * np.exp(-(r**2) / (2 * v)) / np.sqrt(2 * np.pi * v)
+    posterior, q = density / (density.sum(0) + 1e-6), own / v
+    slope = r * mean / v + q * (r**2 / v - 1)
+    bend = (r * mean * (1 - 4 * q) - mean**2 + 2 * q * (1 - 2 * q) * r**2) / v - 2 * q * (1 - q)
+    gradient = -(posterior * slope).sum(0)
+    return gradient, gradient**2 - (posterior * (slope**2 + bend)).sum(0)
+
+
+def absorbed_flux_grad(
+    params: ndarray, X: ndarray, flux: ndarray, noise: ndarray, mixture: tuple[ndarray, ...]
+) -> ndarray:
+    return X.T @ _absorbed_terms(X @ params, flux, noise, mixture)[0] / len(flux)
+
+
+def absorbed_flux_hessian(
+    params: ndarray, X: ndarray, flux: ndarray, noise: ndarray, mixture: tuple[ndarray, ...]
+) -> ndarray:
+    return (X.T * _absorbed_terms(X @ params, flux, noise, mixture)[1]) @ X / len(flux)

@@ -3,6 +3,7 @@
 `params` is `(p,)`, `X` is `(m, p)` and `y` is `(m,)`. `hand_derived` has their derivatives.
 """
 
+import math
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
@@ -16,6 +17,7 @@ from jaxml.linalg import inverse_root
 
 __all__ = [
     "absolute",
+    "absorbed_flux",
     "cost_sensitive_logistic",
     "exponential_family",
     "factor_model",
@@ -27,6 +29,7 @@ __all__ = [
     "squared",
     "weighted_squared",
 ]
+OUTLIER_DENSITY = 1e-6
 
 
 def _loss(formula: Callable[..., Array]) -> Callable[..., Array]:
@@ -177,6 +180,31 @@ def factor_model(params: tuple[Array, Array], values: Array, weights: Array) -> 
     return (jnp.sum(weights * residuals**2) - jnp.sum(explained**2) + log_determinant) / (
         2 * len(values)
     )
+
+
+def absorption_misfit(
+    log_continuum: Array, flux: Array, noise: Array, mixture: tuple[Array, Array, Array]
+) -> Array:
+    """Each pixel's term of `absorbed_flux`."""
+    continuum, (shares, levels, widths) = jnp.exp(log_continuum), mixture
+    precision = jax.lax.rsqrt(noise + (continuum * widths) ** 2)
+    density = shares * precision * jnp.exp(-(((flux - continuum * levels) * precision) ** 2) / 2)
+    # XLA fuses Python's sum with its terms, which is ten times as fast as an array's.
+    return -jnp.log(sum(density) / math.sqrt(2 * math.pi) + OUTLIER_DENSITY)
+
+
+@_loss
+def absorbed_flux(
+    params: Array, X: Array, flux: Array, noise: Array, mixture: tuple[Array, Array, Array]
+) -> Array:
+    """-mean log p(flux), for flux = C T + noise under the continuum C = exp(θ·x).
+
+    `noise` is each pixel's variance. The transmission T is a mixture of Gaussians: `mixture` is
+    their `(shares, levels, widths)`, each `(components, m)` or `(components, 1)`. The density has
+    a floor of 1e-6, so that a wild pixel pulls on nothing; scale the flux to about 1.
+    """
+    log_continuum = _linear(params, X, flux=flux, noise=noise)
+    return jnp.mean(absorption_misfit(log_continuum, flux, noise, mixture))
 
 
 @_loss

@@ -1,17 +1,16 @@
 """Figures. They are made without pyplot, so they need no display and change no global style."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from html import escape
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
+from scipy.ndimage import median_filter
 
 from jaxml.io.spectra import Spectra
-from jaxml.smoothing import smooth
-
-if TYPE_CHECKING:
-    from jaxml.quasar import Prediction
+from jaxml.quasar.binning import Window, binned
+from jaxml.quasar.forest import becker_2013
+from jaxml.quasar.prediction import Prediction
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLORS = BLUE, RED, GREEN, PINK, ORANGE, SKY = (
@@ -23,7 +22,7 @@ COLORS = BLUE, RED, GREEN, PINK, ORANGE, SKY = (
     "#56B4E9",
 )
 GREY = "#B0B0B0"
-WAVELENGTH, FLUX = "Rest wavelength (Å)", "Flux (input units)"
+WAVELENGTH = "Rest wavelength (Å)"
 
 
 def figure(
@@ -38,120 +37,94 @@ def figure(
     return result, axes
 
 
-def method_errors(errors: Mapping[str, float]) -> Figure:
-    """Each method's held-out error, beside the mean baseline."""
-    result, axes = figure(size=(7, 1.3 + 0.3 * len(errors)))
-    bars = axes.barh(
-        list(errors),
-        list(errors.values()),
-        color=[GREY if name == "mean" else BLUE for name in errors],
-    )
-    axes.bar_label(bars, fmt="%.4f", padding=3, bbox={"color": "white", "pad": 0})
-    axes.axvline(errors["mean"], color="black", linestyle=":", label="mean baseline")
-    axes.set(xlabel="Held-out error: Σ (predicted − smoothed flux)², mean over spectra")
+def method_errors(errors: Mapping[str, float], against: str) -> Figure:
+    """Each method's error as a percentage, beside the mean baseline."""
+    result, axes = figure(size=(7, 1.1 + 0.3 * len(errors)))
+    colors = [GREY if name == "mean" else BLUE for name in errors]
+    bars = axes.barh(list(errors), list(errors.values()), color=colors)
+    axes.bar_label(bars, fmt="%.1f%%", padding=3)
+    axes.set(xlabel=f"Difference from {against} (%), median over quasars")
     axes.invert_yaxis()
     axes.margins(x=0.12)
-    result.legend(loc="outside upper right", frameon=False)
     return result
 
 
-def continua(
-    spectra: Spectra,
-    prediction: "Prediction",
-    rows: Iterable[int],
-    span: tuple[float, float],
-    bandwidth: float,
-) -> Figure:
-    """A panel for each of those spectra: its pixels, its smoothed curve, and the prediction."""
-    rows = list(rows)
-    result, axes = figure(len(rows), size=(7, 0.8 + 2.2 * len(rows)), sharex=True, squeeze=False)
-    for row, panel in zip(rows, axes[:, 0], strict=True):
-        rest, flux, weights = _pixels(spectra[row], span)
-        smoothed = smooth(rest, flux, bandwidth, weights=weights)
-        panel.plot(rest, flux, color=GREY, linewidth=0.5, label="spectrum")
-        panel.plot(rest, smoothed, color=BLUE, label=f"smoothed, τ = {bandwidth:g} Å")
-        panel.plot(
-            prediction.wavelength,
-            prediction.continuum[row],
-            color=RED,
-            linewidth=2,
-            label="predicted continuum",
+class View(NamedTuple):
+    """One quasar as it is drawn. Its pixels are averaged over 1 Å, and NaN where there are none."""
+
+    name: str
+    redshift: float
+    chi2: float
+    flags: str
+    rest: np.ndarray
+    flux: np.ndarray
+    transmission: np.ndarray
+    window: np.ndarray
+    continuum: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    truth: np.ndarray | None  # on the window
+
+    @property
+    def top(self) -> float:
+        """Of the flux axis. A median keeps a sky residual or a cosmic ray from setting it."""
+        lines = median_filter(np.nan_to_num(self.flux), 7, mode="constant").max()
+        return float(1.15 * max(lines, 1.5 * self.continuum.max())) or 1.0
+
+    @property
+    def title(self) -> str:
+        parts = [f"z = {self.redshift:.3f}", f"χ² = {self.chi2:.2f}"]
+        return ", ".join([self.name, *(part for part in parts if not part.endswith("nan"))])
+
+
+def views(
+    spectra: Spectra, prediction: Prediction, span: Window, truth: np.ndarray | None = None
+) -> Iterator[View]:
+    """Of the spectra that have a continuum. `truth` is on the prediction's wavelengths."""
+    rest = np.arange(np.floor(span[0]) - 10, span[1] + 1)
+    bins, window = binned(spectra, rest, becker_2013), prediction.wavelength
+    for row in np.flatnonzero(prediction.reasons == ""):
+        flux = np.where(bins.weights[row] > 0, bins.flux[row], np.nan)
+        curves = prediction.continuum[row], prediction.lower[row], prediction.upper[row]
+        continuum = np.interp(rest, window, curves[0], np.nan, np.nan)
+        yield View(
+            spectra.ids[row],
+            np.nan if spectra.redshift is None else spectra.redshift[row],
+            prediction.chi2[row],
+            prediction.flags[row],
+            rest,
+            flux,
+            flux / np.where(continuum > 0, continuum, np.nan),
+            window,
+            *curves,
+            None if truth is None else truth[row],
         )
-        panel.fill_between(
-            prediction.wavelength,
-            prediction.lower[row],
-            prediction.upper[row],
-            color=RED,
-            alpha=0.2,
-            linewidth=0,
-            label="band",
-        )
-        panel.set_title(spectra.ids[row], loc="left", fontsize="medium", parse_math=False)
-        panel.set(ylabel=FLUX, xlim=span)
-    axes[-1, 0].set(xlabel=WAVELENGTH)
-    result.legend(
-        *axes[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False
-    )
+
+
+def continua(shown: Sequence[View], band: str) -> Figure:
+    """For each quasar: the whole spectrum, then its forest above the transmission."""
+    result = Figure((7, 0.4 + 2.6 * len(shown)), dpi=200, layout="constrained")
+    cells = result.add_gridspec(2 * len(shown), 2, height_ratios=[2, 1] * len(shown))
+    for number, view in enumerate(shown):
+        whole = result.add_subplot(cells[2 * number : 2 * number + 2, 1])
+        forest = result.add_subplot(cells[2 * number, 0])
+        below = result.add_subplot(cells[2 * number + 1, 0], sharex=forest)
+        for panel, top in ((whole, view.top), (forest, 1.7 * view.continuum.max())):
+            panel.plot(view.rest, view.flux, color="#777", linewidth=0.5, label="flux")
+            panel.plot(view.window, view.continuum, color=RED, label="continuum")
+            limits = view.window, view.lower, view.upper
+            panel.fill_between(*limits, color=RED, alpha=0.25, linewidth=0, label=band)
+            if view.truth is not None:
+                panel.plot(view.window, view.truth, "--", color=BLUE, linewidth=1, label="truth")
+            panel.set(ylim=(-0.05 * top, top))
+        below.plot(view.rest, view.transmission, color="#777", linewidth=0.5)
+        below.hlines([0, 1], *view.window[[0, -1]], color="black", linewidth=0.5)
+        below.set(xlim=view.window[[0, -1]], ylim=(-0.2, 1.4), ylabel="Transm.", xlabel=WAVELENGTH)
+        forest.set(ylabel="Flux")
+        forest.tick_params(labelbottom=False)
+        forest.set_title(view.title, loc="left", fontsize="small", parse_math=False)
+        whole.set_title(view.flags, loc="right", fontsize="small", color=RED)
+        whole.set(xlim=view.rest[[0, -1]], xlabel=WAVELENGTH)
+    legend = result.axes[0].get_legend_handles_labels()
+    result.legend(*legend, loc="outside upper center", ncols=4, frameon=False)
     return result
-
-
-def _pixels(one: Spectra, span: tuple[float, float]) -> tuple[np.ndarray, np.ndarray, Any]:
-    rest = one.rest_wavelength.ravel()
-    shown = np.flatnonzero(one.present[0] & (rest >= span[0]) & (rest <= span[1]))
-    shown = shown[rest[shown].argsort()]
-    return rest[shown], one.flux[0, shown], None if one.weights is None else one.weights[0, shown]
-
-
-def thumbnails(spectra: Spectra, prediction: "Prediction", rows: Iterable[int]) -> Iterator[str]:
-    """Each spectrum under its continuum, as inline SVG: matplotlib is too slow for a survey."""
-    for row in rows:
-        yield _thumbnail(
-            spectra[row],
-            prediction.wavelength,
-            prediction.continuum[row],
-            prediction.lower[row],
-            prediction.upper[row],
-        )
-
-
-def _thumbnail(
-    one: Spectra, grid: np.ndarray, continuum: np.ndarray, lower: np.ndarray, upper: np.ndarray
-) -> str:
-    low, high = grid[0], grid[-1]
-    rest, flux, _ = _pixels(one, (low, high))
-    top = 2 * abs(continuum).max() or 1.0
-
-    def points(x: np.ndarray, y: np.ndarray) -> str:
-        places = np.c_[90 + 700 * (x - low) / (high - low), np.clip(310 - 300 * y / top, 0, 360)]
-        return " ".join(map(str, places.astype(int).ravel().tolist()))
-
-    return (
-        f'<figure><figcaption>{escape(one.ids[0])}</figcaption><svg viewBox="0 0 800 400">'
-        f'<polygon points="{points(grid, lower)} {points(grid[::-1], upper[::-1])}"/>'
-        f'<polyline points="{points(rest, flux)}"/><polyline class="fit"'
-        f' points="{points(grid, continuum)}"/>'
-        f'<path d="M90 10V310H790"/><text x="0" y="30">{top:.2g}</text><text x="50"'
-        ' y="318">0</text>'
-        f'<text x="90" y="390">{low:g}</text><text x="710" y="390">{high:g}</text></svg></figure>'
-    )
-
-
-def page(title: str, sections: Iterable[str]) -> str:
-    """An HTML page that needs no network. The sections are HTML already."""
-    style = (
-        "body{font-family:sans-serif;max-width:64em;margin:auto;padding:1em}"
-        "img{width:44em;max-width:100%;display:block}pre{white-space:pre-wrap}"
-        "figure{display:inline-block;width:19em;margin:.5em;font-size:.9em}text{font-size:30px}"
-        f"polygon{{fill:{RED};opacity:.2}}polyline,path{{fill:none;stroke:#888;stroke-width:2}}"
-        f".fit{{stroke:{RED};stroke-width:6}}"
-    )
-    head = f'<meta charset="utf-8"><title>{escape(title)}</title><style>{style}</style>'
-    return "\n".join(
-        [
-            '<!doctype html><html lang="en">',
-            head,
-            f"<h1>{escape(title)}</h1>",
-            *sections,
-            "</html>\n",
-        ]
-    )

@@ -1,6 +1,7 @@
 """Host-side parallelism: while one thread waits for compiled code, the others copy and check."""
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -35,7 +36,8 @@ def in_threads(work: Callable[[Any], Any], items: Sequence[Any], brief: bool = F
 
 
 @cache
-def _blas() -> Any:
+def _blas(with_scipy: bool) -> Any:
+    """SciPy brings a BLAS of its own, which JAX's factorisations use."""
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()
@@ -50,5 +52,6 @@ def _blas_lock(process: int) -> threading.Lock:
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
     """For threads that each call BLAS. Callers take turns, so that the setting is restored."""
-    with _blas_lock(os.getpid()), _blas().limit(limits=1, user_api="blas"):
+    libraries = _blas("scipy.linalg" in sys.modules)
+    with _blas_lock(os.getpid()), libraries.limit(limits=1, user_api="blas"):
         yield

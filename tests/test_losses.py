@@ -26,6 +26,7 @@ def case(name, rng):
         "cost_sensitive_logistic": (theta, X, labels, rng.uniform(0.1, 9)),
         "poisson": (theta / 2, X, rng.poisson(2, 30)),
         "l2_penalty": (theta, rng.random()),
+        "absorbed_flux": (theta / 3, X, *rng.random((2, 30)), tuple(rng.random((3, 4, 30)))),
         "gda": (
             (
                 rng.uniform(0.1, 0.9),
@@ -58,6 +59,7 @@ def autodiff(name, params, args):
         "cost_sensitive_logistic",
         "poisson",
         "l2_penalty",
+        "absorbed_flux",
         "gda",
     ],
 )
@@ -80,6 +82,13 @@ def test_exponential_family_by_hand(x64, rng):
     assert_allclose(jax.grad(losses.exponential_family)(*args), expected, rtol=1e-10)
     expected = hand_derived.exponential_family_hessian(theta, X, y, lambda eta: eta**-2.0)
     assert_allclose(jax.hessian(losses.exponential_family)(*args), expected, rtol=1e-10)
+
+
+def test_absorbed_flux_is_a_mixture_of_normals(rng):
+    theta, X, flux, noise, (shares, levels, widths) = args = case("absorbed_flux", rng)
+    C = np.exp(X @ theta)
+    density = shares * stats.norm.pdf(flux, C * levels, np.sqrt(noise + (C * widths) ** 2))
+    assert_allclose(losses.absorbed_flux(*args), -np.log(density.sum(0) + 1e-6).mean())
 
 
 def test_factor_model_by_hand(x64, rng):

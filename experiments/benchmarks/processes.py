@@ -22,9 +22,10 @@ start = time.perf_counter(); jaxml.smooth(x, y, 5); print(time.perf_counter() - 
 SURVEY = """
 import time; from jaxml import quasar
 spectra = quasar.simulate(10_000, snr=5, redshift=(2.2, 3.5))[0]
-start = time.perf_counter(); prediction = quasar.fit_continuum(spectra).predict(spectra)
-assert abs(prediction.coverage() - 0.9) < 0.03
-print(time.perf_counter() - start)
+model = quasar.load_model()
+start = time.perf_counter(); {work}; seconds = time.perf_counter() - start
+assert 0.5 < model.predict(spectra[:99]).chi2.mean() < 1.5
+print(seconds)
 """
 LARGE_FIT = """
 import numpy as np, jaxml
@@ -123,13 +124,12 @@ def report() -> None:
                 LARGE_FIT.format(rows=rows),
                 repeats=1,
             )
-        measure(
-            "`fit_continuum` and `predict` alone, 10,000 × 4,600",
-            "-c",
-            SURVEY,
-            repeats=1,
-            timed_inside=True,
-        )
+        for name, work in (
+            ("fit_continuum", "model = quasar.fit_continuum(spectra)"),
+            ("predict", "model.predict(spectra)"),
+        ):
+            name, code = f"`{name}` alone, 10,000 × 4,600", SURVEY.format(work=work)
+            measure(name, "-c", code, repeats=1, timed_inside=True)
 
         x, slab = np.arange(4600.0), np.random.default_rng(0).normal(size=(1090, 4600))
         np.save(folder / "x.npy", x)

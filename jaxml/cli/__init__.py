@@ -13,6 +13,7 @@ from jaxml import __version__
 from jaxml.cli.continuum import continuum
 from jaxml.cli.fetch import fetch
 from jaxml.cli.smooth import smooth
+from jaxml.cli.train import train
 from jaxml.io import scratch
 
 _STOP_SIGNALS = [
@@ -21,7 +22,8 @@ _STOP_SIGNALS = [
 
 
 @click.group(
-    commands=[smooth, continuum, fetch], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[smooth, continuum, train, fetch],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="jaxml")
 def command() -> None:

@@ -6,7 +6,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -44,24 +44,25 @@ def _unit(text: str) -> Any:
     return angstroms_per(text) * units.AA
 
 
-def reading_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    options = [
-        click.option("--catalog", type=PATH, help="A FITS or CSV table of redshifts."),
-        click.option(
-            "--layout",
-            type=click.Choice(["rows", "columns"], False),
-            help="For text tables that could be either.",
-        ),
-        click.option(
-            "--uncertainty",
-            type=click.Choice(["error", "ivar", "none"], False),
-            help="What a table's unnamed third column holds.",
-        ),
-        click.option("--skip-bad", is_flag=True, help="Skip unreadable files, and list them."),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+def options(*decorators: Callable[..., Any]) -> Callable[..., Any]:
+    """Several of click's options as one decorator."""
+    return lambda command: reduce(lambda inner, option: option(inner), decorators[::-1], command)
+
+
+reading_options = options(
+    click.option("--catalog", type=PATH, help="A FITS or CSV table of redshifts."),
+    click.option(
+        "--layout",
+        type=click.Choice(["rows", "columns"], False),
+        help="For text tables that could be either.",
+    ),
+    click.option(
+        "--uncertainty",
+        type=click.Choice(["error", "ivar", "none"], False),
+        help="What a table's unnamed third column holds.",
+    ),
+    click.option("--skip-bad", is_flag=True, help="Skip unreadable files, and list them."),
+)
 
 
 def read(

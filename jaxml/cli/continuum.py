@@ -1,28 +1,17 @@
 """`jaxml continuum`."""
 
 import warnings
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import jaxml
-from jaxml.cli.common import (
-    PATH,
-    bandwidth_value,
-    progress,
-    read,
-    reading_options,
-    use_compilation_cache,
-)
+from jaxml.cli.common import PATH, read, reading_options, use_compilation_cache
+from jaxml.cli.fitting import COURSE_METHODS, chosen_settings, for_fitting, model_options
 
-
-def _length(context: click.Context, option: click.Parameter, text: str) -> float:
-    value = bandwidth_value(context, option, text)
-    if value is None or getattr(value, "unit", "Angstrom") != "Angstrom":
-        raise click.BadParameter("the continuum is smoothed over a length, such as 5 or 0.5nm")
-    return float(getattr(value, "value", value))
+if TYPE_CHECKING:
+    from jaxml.quasar import ContinuumModel
 
 
 @click.command()
@@ -30,119 +19,118 @@ def _length(context: click.Context, option: click.Parameter, text: str) -> float
 @click.option(
     "-o", "--output", type=PATH, default="results", show_default=True, help="The folder to write."
 )
-@click.option(
-    "--train",
-    type=PATH,
-    multiple=True,
-    help="Training spectra. Without them the targets are cross-fitted.",
-)
+@click.option("--model", "saved", type=PATH, help="From jaxml train.  [default: the bundled one]")
+@click.option("--train", type=PATH, multiple=True, help="Fit a model to these spectra first.")
+@click.option("--cross-fit", is_flag=True, help="Predict each target from the other targets.")
 @click.option("--demo", is_flag=True, help="Run on 200 + 50 simulated spectra.")
-@click.option(
-    "--method",
-    type=click.Choice(["auto", "mean", "knn", "ridge", "factor"], False),
-    default="auto",
-    show_default=True,
-)
-@click.option("--neighbors", type=click.IntRange(1), help="For knn.  [default: cross-validated]")
-@click.option(
-    "--bandwidth",
-    default="5",
-    show_default=True,
-    callback=_length,
-    help="In rest-frame Å, or as 0.5nm.",
-)
-@click.option(
-    "--normalize/--no-normalize",
-    default=True,
-    help="Scale each spectrum by its red side (the default).",
-)
-@click.option(
-    "--predict",
-    type=(float, float),
-    default=(1150, 1199),
-    show_default=True,
-    help="The window to predict.",
-)
-@click.option(
-    "--given",
-    type=(float, float),
-    default=(1300, 1599),
-    show_default=True,
-    help="The window to predict from.",
-)
-@click.option(
-    "--level",
-    type=click.FloatRange(0, 1, True, True),
-    default=0.9,
-    show_default=True,
-    help="Of the band.",
-)
-@click.option(
-    "--tau-eff",
-    type=(float, float),
-    metavar="A GAMMA",
-    help="Use τ_eff = A (1 + z)^GAMMA, not Becker et al. (2013).",
-)
+@click.option("--red-only", is_flag=True, help="Do not let the forest inform its own continuum.")
+@model_options
 @reading_options
 def continuum(
     targets: tuple[Path, ...],
     output: Path,
+    saved: Path | None,
     train: tuple[Path, ...],
+    cross_fit: bool,
     demo: bool,
-    tau_eff: tuple[float, float] | None,
+    red_only: bool,
     catalog: Path | None,
-    layout: str | None,
-    uncertainty: str | None,
-    skip_bad: bool,
-    **settings: Any,
+    **reading: Any,
 ) -> None:
-    """Predict each quasar's continuum in the Lyman-α forest from its red side."""
-    if demo == bool(targets) or (demo and train):
+    """Predict each quasar's continuum in the Lyman-α forest."""
+    settings = chosen_settings(reading)
+    if demo == bool(targets):
         raise click.UsageError("give either TARGET spectra or --demo")
+    if sum(map(bool, (saved, train, cross_fit, demo))) > 1:
+        raise click.UsageError("give at most one of --model, --train, --cross-fit and --demo")
+    # The bundled model is a factor model with Becker's τ_eff, so anything else must be fitted.
+    needs_fit = settings.get("method") in COURSE_METHODS or "tau_eff" in settings
+    cross_fit |= needs_fit and not (saved or train or demo)
     use_compilation_cache()
-    from jaxml.cli import report
+    from jaxml.cli import ownership
+    from jaxml.cli.report import Report
     from jaxml.io.finding import everything_read, find_files
     from jaxml.io.reading import combine, require_one_grid, with_catalog
     from jaxml.io.staging import require_not_input, staged
+    from jaxml.quasar.binning import resampled
 
     files = [find_files(paths, catalog) for paths in (targets, train) if paths]
     inputs = everything_read([file for group in files for file in group], catalog)
-    require_not_input([output / name for name in report.FILES], inputs)
-    report.require_replaceable(output)
+    earlier = ownership.report_files(output)
+    require_not_input(earlier, [*inputs, *filter(None, [saved])])
+    ownership.require_replaceable(earlier)
+    model = None if train or cross_fit or demo else _loaded(saved, settings)
     with staged(output) as draft, warnings.catch_warnings(record=True) as caught:
         warnings.filterwarnings("always", "too few training spectra")
-        training: jaxml.Spectra | None
+        training, truth = None, None
         if demo:
-            simulated, _ = jaxml.quasar.simulate(250)
-            spectra, training = simulated[200:], simulated[:200]
+            simulated, truth = jaxml.quasar.simulate(250, snr=5, redshift=(2.5, 3.2))
+            spectra, training, truth = simulated[200:], simulated[:200], truth[200:]
         else:
-            groups = [read(group, layout, uncertainty, skip_bad) for group in files]
+            groups = [read(group, **reading) for group in files]
             require_one_grid([source for sources, _ in reversed(groups) for source in sources])
             spectra, *rest = with_catalog([combine(*group) for group in groups], catalog)
             training = rest[0] if rest else None
 
-        options = {**settings, "progress": partial(progress, doing="fitting")}
-        if tau_eff is not None:
-            options["tau_eff"] = lambda z: tau_eff[0] * (1 + z) ** tau_eff[1]
-        if training is None:
-            prediction, on_training = jaxml.quasar.cross_fit(spectra, **options), None
+        if training is not None:
+            model = jaxml.quasar.fit_continuum(training, **for_fitting(settings))
+        if model is None:
+            options = for_fitting(settings)
+            prediction = jaxml.quasar.cross_fit(spectra, use_forest=not red_only, **options)
         else:
-            model = jaxml.quasar.fit_continuum(training, **options)
-            prediction, on_training = model.predict(spectra), model.predict(training)
-        if len(prediction.left_out) == len(spectra):
-            name, reason = prediction.left_out[0]
-            raise ValueError(f"no target can be predicted: {name} is left out as {reason}")
+            prediction = model.predict(spectra, not red_only)
+        report = Report(draft, _described(settings, model, saved, red_only) | {"simulated": demo})
+        if truth is not None:
+            truth = resampled(spectra, truth, prediction.wavelength)
+        report.add(spectra, prediction, truth)
+        lines = report.finish(
+            **_training_summary(model, training),
+            skipped_files=[*spectra.skipped, *(training.skipped if training else ())],
+            notes=sorted({str(warning.message) for warning in caught}),
+        )
+        stale = [path for path in earlier if not (draft / path.name).exists()]
+    for path in stale:
+        path.unlink()
+    click.echo("\n".join([*lines, f"wrote {output / 'index.html'} and the files beside it"]))
 
-        summary = report.summarise(
-            settings | {"tau_eff": tau_eff or "Becker et al. (2013)", "simulated": demo},
-            prediction,
-            on_training,
-        )
-        summary["skipped_files"] = [*spectra.skipped, *(training.skipped if training else ())]
-        summary["notes"] = sorted({str(warning.message) for warning in caught})
-        report.write(draft, spectra, prediction, summary)
-    click.echo(
-        "\n".join(
-            [*report.describe(summary), f"wrote {output / 'index.html'} and the files beside it"]
-        )
-    )
+
+def _loaded(path: Path | None, settings: dict[str, Any]) -> "ContinuumModel":
+    model, changes = jaxml.quasar.load_model(path), dict(settings)
+    method = changes.pop("method", model.method)
+    if method != model.method and {method, model.method} != {"auto", "factor"}:
+        raise ValueError(f"{path}: its method is {model.method}, not {method}")
+    return model.adjusted(**changes)
+
+
+def _described(
+    settings: dict[str, Any], model: "ContinuumModel | None", saved: Path | None, red_only: bool
+) -> dict[str, Any]:
+    """The settings in force, for the summary."""
+    known = {"method": "auto", **(jaxml.quasar.fit_continuum.__kwdefaults__ or {})}
+    if model is not None:
+        known |= vars(model.preparation) | {"method": model.method, "level": model.level}
+    tau_eff, origin = known["tau_eff"], model.origin if model else {}
+    name = "Becker et al. (2013)" if tau_eff is jaxml.quasar.becker_2013 else "the model's own"
+    known |= {"tau_eff": tau_eff and name} | settings | ({"method": model.method} if model else {})
+    if model is None:
+        source = f"method {known['method']}, cross-fitted"
+    else:
+        title = "the bundled model" if "credit" in origin else f"method {known['method']}"
+        source = f"{saved or title}, trained on {origin['objects']} quasars"
+        source += f" of {origin['credit']}" if "credit" in origin else ""
+    return {name: value for name, value in known.items() if name not in ("progress", "whole")} | {
+        "jaxml": jaxml.__version__,
+        "source": source,
+        "model": origin,
+        "cross_fitted": model is None,
+        "use_forest": not red_only and known["method"] not in COURSE_METHODS,
+    }
+
+
+def _training_summary(model: "ContinuumModel | None", training: Any) -> dict[str, Any]:
+    if model is None or training is None:
+        return {"training_error": None, "left_out_of_training": []}
+    return {
+        "training_error": model.predict(training).errors()[model.method],
+        "left_out_of_training": [{"id": name, "reason": why} for name, why in model.left_out],
+    }

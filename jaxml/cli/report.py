@@ -1,151 +1,200 @@
-"""What `jaxml continuum` prints and writes."""
+"""What `jaxml continuum` prints and writes, a batch of quasars at a time."""
 
-import hashlib
 import json
-from html import escape
+import math
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from jaxml import plots
+from jaxml.cli import pages
+from jaxml.cli.ownership import SUMMARY, checksums
 from jaxml.io import writing
 from jaxml.io.spectra import Spectra
-from jaxml.quasar import Prediction, transmission
-
-_TITLE = "Quasar continua"
-FILES = (
-    "predictions.csv",
-    "continuum.csv",
-    "transmission.csv",
-    "summary.json",
-    "errors.png",
-    "examples.png",
-    "index.html",
-)
+from jaxml.quasar.prediction import Prediction, known_mean, transmission
 
 
-def summarise(
-    settings: dict[str, Any], prediction: Prediction, on_training: Prediction | None
-) -> dict[str, Any]:
-    errors, method = prediction.errors(), settings["method"]
-    return {
-        **settings,
-        "cross_fitted": on_training is None,
-        "predicted": len(prediction.ids) - len(prediction.left_out),
-        "training_error": on_training.errors()[method] if on_training else None,
-        "test_error": errors[method],
-        "mean_baseline_error": errors["mean"],
-        "held_out_errors": errors,
-        "band_coverage": prediction.coverage(),
-        "left_out": [{"id": name, "reason": reason} for name, reason in prediction.left_out],
-        "left_out_of_training": [
-            {"id": name, "reason": reason}
-            for name, reason in (on_training.left_out if on_training else [])
-        ],
-    }
+class Report:
+    def __init__(self, folder: Path, settings: dict[str, Any]) -> None:
+        folder.mkdir()
+        self.folder, self.settings = folder, settings
+        self.tables = {
+            name: writing.ColumnFile(folder / f"{name}.csv")
+            for name in ("quasars", "continuum", "transmission")
+        }
+        self.scores: dict[tuple[str, str], list[np.ndarray]] = defaultdict(list)
+        self.left_out: list[tuple[str, str]] = []
+        self.flagged: list[tuple[str, str, str]] = []  # with a link to each
+        self.front: list[plots.View] = []  # the first page waits for the summary
+        self.page: list[plots.View] = []
+        self.count = 0
+
+    def add(self, spectra: Spectra, prediction: Prediction, truth: Any = None) -> None:
+        """`truth` has the true continua of simulated spectra, on the prediction's wavelengths."""
+        predict = prediction.wavelength[[0, -1]].tolist()
+        self.settings |= {"predict": predict, "band": prediction.band}
+        self._tabulate(spectra, prediction)
+        self._score(prediction, truth)
+        self.left_out += prediction.left_out
+        ends = [*predict, *self.settings["given"]]
+        for view in plots.views(spectra, prediction, (min(ends), max(ends)), truth):
+            if len(self.page) == pages.PER_PAGE:
+                self._turn_page(more=True)
+            (self.front if self.count < pages.PER_PAGE else self.page).append(view)
+            number, place = divmod(self.count, pages.PER_PAGE)
+            if view.flags:
+                link = f"{pages.page_name(number + 1)}#q{place + 1}"
+                self.flagged.append((view.name, view.flags, link))
+            self.count += 1
+
+    def _tabulate(self, spectra: Spectra, prediction: Prediction) -> None:
+        ids, chi2, flags = spectra.ids, prediction.chi2[:, None], prediction.flags[:, None]
+        writing.append_rows(
+            self.folder / "predictions.csv", prediction.wavelength, prediction.continuum, ids
+        )
+        z = np.full(len(ids), np.nan) if spectra.redshift is None else spectra.redshift
+        columns = {"redshift": z[:, None], "chi2": chi2, "flags": flags}
+        self.tables["quasars"].add(ids, columns, np.ones(chi2.shape, bool))
+
+        names = "continuum", "lower", "upper", "observed", "std"
+        columns = {"rest_wavelength": prediction.wavelength}
+        columns |= {name: vars(prediction)[name] for name in names} | {"chi2": chi2, "flags": flags}
+        self.tables["continuum"].add(ids, columns, np.ones(prediction.continuum.shape, bool))
+
+        forest = transmission(spectra, prediction)
+        columns = {
+            "wavelength": spectra.wavelength,
+            "rest_wavelength": spectra.rest_wavelength,
+            "flux": spectra.flux,
+            "continuum": forest.continuum,
+            "transmission": forest.value,
+            "transmission_error": forest.error,
+            "chi2": chi2,
+            "quasar_flags": flags,  # beside a flux, "flags" would be read as a mask of pixels
+        }
+        self.tables["transmission"].add(ids, columns, np.isfinite(forest.continuum))
+
+    def _score(self, prediction: Prediction, truth: Any) -> None:
+        aim, level = (prediction.observed if truth is None else truth), prediction.continuum
+        level = abs(level) if truth is None else truth
+        inside = (prediction.lower <= aim) & (aim <= prediction.upper)
+        scores = {("squared", name): each for name, each in prediction.squared_errors().items()}
+        for name, curves in prediction.by_method.items():
+            scores["percent", name] = 100 * known_mean(abs(curves - aim) / level)
+        scores["band", "width"] = 50 * known_mean((prediction.upper - prediction.lower) / level)
+        if prediction.band == "conformal":
+            covered = np.full(len(aim), prediction.coverage())
+        else:
+            covered = inside.mean(1) + (np.nan if truth is None else 0)
+        for key, each in (scores | {("band", "coverage"): covered}).items():
+            self.scores[key].append(each[(prediction.reasons == "") & ~np.isnan(each)])
+
+    def _turn_page(self, more: bool) -> None:
+        number = -(-self.count // pages.PER_PAGE)
+        links = {"First": 1, "Previous": number - 1} | ({"Next": number + 1} if more else {})
+        pages.write_page(
+            self.folder / pages.page_name(number),
+            self.page,
+            links=[(label, pages.page_name(other)) for label, other in links.items()],
+        )
+        self.page = []
+
+    def _typical(self, kind: str, average: Any) -> dict[str, float | None]:
+        """By name; None for a figure that is unknown or infinite, which JSON cannot hold."""
+        values = {key[1]: np.concatenate(all) for key, all in self.scores.items() if key[0] == kind}
+        figures = {name: float(average(v)) if len(v) else math.nan for name, v in values.items()}
+        return {name: value if math.isfinite(value) else None for name, value in figures.items()}
+
+    def finish(self, **more: Any) -> list[str]:
+        """Write the rest, and return the lines to print."""
+        if not self.count:
+            raise ValueError("no target can be predicted; {}: {}".format(*self.left_out[0]))
+        errors = self._typical("squared", np.mean)
+        summary = self.settings | {
+            "predicted": self.count,
+            "errors_percent": self._typical("percent", np.median),
+            "band_percent": self._typical("band", np.median)["width"],
+            "band_coverage": self._typical("band", np.mean)["coverage"],
+            "test_error": errors[self.settings["method"]],
+            "mean_baseline_error": errors["mean"],
+            "held_out_errors": errors,
+            "flagged": [{"id": name, "flags": flags} for name, flags, _ in self.flagged],
+            "left_out": [{"id": name, "reason": reason} for name, reason in self.left_out],
+            **more,
+        }
+        self._illustrate(summary)
+        summary["sha256"] = checksums(self.folder)
+        text = json.dumps(summary, indent=2, ensure_ascii=False, allow_nan=False)
+        (self.folder / SUMMARY).write_text(text + "\n", encoding="utf-8")
+        return _describe(summary)
+
+    def _illustrate(self, summary: dict[str, Any]) -> None:
+        errors = {name: value or 0 for name, value in summary["errors_percent"].items()}
+        plots.method_errors(errors, _yardstick(summary)).savefig(self.folder / "errors.png")
+        plots.continua(self.front[:6:5], _band(summary)).savefig(self.folder / "examples.png")
+        if self.page:
+            self._turn_page(more=False)
+        lists = {
+            "Flagged": [(f"{name}: {flags}", link) for name, flags, link in self.flagged],
+            "Left out": [(f"{name}: {reason}", "") for name, reason in self.left_out],
+            "Skipped files": [(complaint, "") for complaint in summary["skipped_files"]],
+        }
+        numbers = range(2, -(-self.count // pages.PER_PAGE) + 1)
+        pages.write_page(
+            self.folder / pages.page_name(1),
+            self.front,
+            summary=summary,
+            lines=_describe(summary),
+            lists=lists,
+            links=[(f"page {number}", pages.page_name(number)) for number in numbers],
+        )
 
 
-def describe(summary: dict[str, Any]) -> list[str]:
-    lines = ["These spectra are simulated: 200 for training and 50 for testing."] * summary[
-        "simulated"
+def _yardstick(summary: dict[str, Any]) -> str:
+    return "the true continuum" if summary["simulated"] else "the smoothed, de-absorbed spectrum"
+
+
+def _band(summary: dict[str, Any]) -> str:
+    return f"{100 * summary['level']:g}% {'band' if summary['band'] == 'conformal' else 'interval'}"
+
+
+def _describe(summary: dict[str, Any]) -> list[str]:
+    def shown(value: float | None, form: str) -> str:
+        return "unknown" if value is None else format(value, form)
+
+    (low, high), errors = summary["predict"], summary["errors_percent"]
+    lines = ["These spectra are simulated: 200 for training and 50 for testing."]
+    lines = lines * summary["simulated"] + [
+        f"{summary['predicted']} continua over rest {low:g}-{high:g} Å, from the"
+        f" {'whole spectrum' if summary['use_forest'] else 'red side'}, by {summary['source']}",
+        f"median difference from {_yardstick(summary)}:"
+        f" {shown(errors[summary['method']], '.1f')}% (the mean spectrum's:"
+        f" {shown(errors['mean'], '.1f')}%)",
     ]
-    lines.append(
-        f"{summary['predicted']} continua by method {summary['method']}"
-        + ", cross-fitted" * summary["cross_fitted"]
-    )
-    if not summary["cross_fitted"]:
-        lines.append(f"training error: {summary['training_error']:.4f}")
-    lines.append(
-        f"test error:     {summary['test_error']:.4f}  (predicting the mean:"
-        f" {summary['mean_baseline_error']:.4f})"
-    )
-    lines.append(
-        f"the {100 * summary['level']:g}% band holds {summary['band_coverage']:.0%} of the smoothed"
-        " test spectra"
-    )
-    for key, role in (("left_out", "targets"), ("left_out_of_training", "training spectra")):
-        if summary[key]:
-            lines.append(f"{len(summary[key])} {role} were left out; summary.json says why")
+    coverage = shown(summary["band_coverage"], ".0%")
+    if summary["band"] == "conformal":
+        if summary["training_error"] is not None:
+            lines.append(f"training error: {summary['training_error']:.4f}")
+        lines += [
+            f"test error:     {shown(summary['test_error'], '.4f')}  (predicting the mean:"
+            f" {shown(summary['mean_baseline_error'], '.4f')})",
+            f"the conformal {_band(summary)} holds {coverage} of the smoothed test spectra",
+        ]
+    else:
+        lines.append(
+            f"the {_band(summary)} for the true continuum is typically"
+            f" ±{shown(summary['band_percent'], '.1f')}%"
+            + f", and holds {coverage} of the true values"
+            * summary["simulated"]
+        )
+    for key, fate in (
+        ("flagged", "targets are flagged"),
+        ("left_out", "targets were left out"),
+        ("left_out_of_training", "training spectra were left out"),
+    ):
+        if entries := summary[key]:
+            example = ": ".join(entries[0].values())
+            lines.append(f"{len(entries)} {fate}, such as {example}; {SUMMARY} lists them")
     return lines + [f"note: {note}" for note in summary["notes"]]
-
-
-def write(folder: Path, spectra: Spectra, prediction: Prediction, summary: dict[str, Any]) -> None:
-    folder.mkdir()
-    predictions, continua, pixels, numbers, errors, examples, index = (
-        folder / name for name in FILES
-    )
-    writing.write_rows(predictions, prediction.wavelength, prediction.continuum, spectra.ids)
-    band = {name: getattr(prediction, name) for name in ("continuum", "lower", "upper", "observed")}
-    writing.write_columns(
-        continua,
-        spectra.ids,
-        {"rest_wavelength": prediction.wavelength, **band},
-        np.ones(prediction.continuum.shape, bool),
-    )
-    forest = transmission(spectra, prediction)
-    columns = {
-        "wavelength": spectra.wavelength,
-        "rest_wavelength": spectra.rest_wavelength,
-        "flux": spectra.flux,
-        "continuum": forest.continuum,
-        "transmission": forest.value,
-        "transmission_error": forest.error,
-    }
-    writing.write_columns(pixels, spectra.ids, columns, np.isfinite(forest.continuum))
-
-    predicted = np.flatnonzero(prediction.reasons == "")
-    span = min(*summary["predict"], *summary["given"]), max(*summary["predict"], *summary["given"])
-    plots.method_errors(summary["held_out_errors"]).savefig(errors)
-    plots.continua(spectra, prediction, predicted[:6:5], span, summary["bandwidth"]).savefig(
-        examples
-    )
-    omitted = [f"{entry['id']}: {entry['reason']}" for entry in summary["left_out"]] + summary[
-        "skipped_files"
-    ]
-    sections = [
-        f"<pre>{escape(chr(10).join(describe(summary)))}</pre>",
-        f'<img src="{errors.name}" alt="Held-out error of each method">',
-        f'<img src="{examples.name}" alt="Example spectra and their continua">',
-        "<h2>Each spectrum</h2><p>Flux (grey) under its continuum (red) and band, against rest"
-        " wavelength in Å.</p>",
-        *plots.thumbnails(spectra, prediction, predicted),
-        "<h2>Left out</h2>" * bool(omitted),
-        *(f"<div>{escape(line)}</div>" for line in omitted),
-    ]
-    index.write_text(plots.page(_TITLE, sections), encoding="utf-8")
-    summary = summary | {
-        "sha256": {name: _digest(folder / name) for name in FILES if name != numbers.name}
-    }
-    numbers.write_text(
-        json.dumps(summary, indent=2, ensure_ascii=False, allow_nan=False) + "\n", encoding="utf-8"
-    )
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def require_replaceable(folder: Path) -> None:
-    """Only an earlier report may be replaced, going by the checksums in its summary."""
-    home = folder.resolve()
-    try:
-        summary = json.loads((home / "summary.json").read_bytes())
-    except (OSError, ValueError):
-        summary = None
-
-    def is_ours(path: Path) -> bool:
-        if not isinstance(summary, dict) or "held_out_errors" not in summary:
-            return False
-        if "sha256" in summary:
-            return path.name == "summary.json" or summary["sha256"].get(path.name) == _digest(path)
-        # Version 1 of the report has no checksums.
-        return path.name != "index.html" or f"<title>{_TITLE}</title>".encode() in path.read_bytes()
-
-    for name in FILES:
-        if (home / name).is_file() and not is_ours(home / name):
-            raise ValueError(
-                f"{folder / name}: jaxml did not write this file, or it has been changed since;"
-                " move it, or choose another folder with -o"
-            )

@@ -145,7 +145,9 @@ def _smooth_spectra(
         result = settings.smooth(spectra.wavelength, spectra.flux, spectra.weights, **options)
         if as_rows:
             labelled = any(source.labelled for source in sources)
-            writing.write_rows(draft, spectra.wavelength, result, spectra.ids if labelled else None)
+            writing.append_rows(
+                draft, spectra.wavelength, result, spectra.ids if labelled else None
+            )
         else:
             writing.write_smoothed(draft, spectra, *result)
     click.echo(f"smoothed {len(spectra)} spectra into {output}")

@@ -63,7 +63,9 @@ def _sdss(file: Any) -> Spectra:
         raise ValueError(
             "HDU 2, with Z, PLATE, MJD and FIBERID, is missing; the file may be truncated"
         )
-    [about] = file[2].read(columns=wanted, lower=True)
+    wanted += {"thing_id", "plug_ra", "plug_dec"} & set(column_names(file[2]))
+    [row] = file[2].read(columns=wanted, lower=True)
+    about = dict(zip(row.dtype.names, row.tolist(), strict=True))
     # LOGLAM is a float32 rounding of a lattice with steps of 1e-4.
     steps = pixels["loglam"].astype(float) * 1e4
     steps = steps.round() if (abs(steps - steps.round()) < 0.05).all() else steps
@@ -72,7 +74,13 @@ def _sdss(file: Any) -> Spectra:
     wavelength = columns.in_angstroms(
         _headings(file[1])[column_names(file[1]).index("loglam")], steps / 1e4
     )
-    return Spectra(wavelength, *_cleaned(pixels["flux"], pixels["ivar"]), redshift, [name])
+    thing = [about["thing_id"]] if about.get("thing_id", 0) > 0 else None
+    place: dict[str, Any] = {
+        "object_id": thing,
+        "ra": about.get("plug_ra"),
+        "dec": about.get("plug_dec"),
+    }
+    return Spectra(wavelength, *_cleaned(pixels["flux"], pixels["ivar"]), redshift, [name], **place)
 
 
 def _desi(file: Any) -> Spectra:
@@ -81,7 +89,10 @@ def _desi(file: Any) -> Spectra:
     needed = [f"{arm}_{kind}" for arm in arms or "B" for kind in ("FLUX", "IVAR", "MASK")]
     if missing := [name for name in needed if name not in file]:
         raise ValueError(f"the DESI coadd lacks {missing[0]}; the file may be truncated")
-    ids = file["FIBERMAP"].read(columns=["TARGETID"], lower=True)["targetid"]
+    wanted = {"targetid", "target_ra", "target_dec"} & set(column_names(file["FIBERMAP"]))
+    targets = file["FIBERMAP"].read(columns=list(wanted), lower=True)
+    ids = targets["targetid"]
+    place = {name[7:]: targets[name] for name in wanted - {"targetid"}}
     grids = [_desi_grid(file[f"{arm}_WAVELENGTH"]) for arm in arms]
     wavelength = np.unique(np.concatenate(grids))
     weights, weighted = np.zeros((2, len(ids), len(wavelength)))
@@ -92,7 +103,7 @@ def _desi(file: Any) -> Spectra:
         weights[:, pixels] += ivar
         weighted[:, pixels] += ivar * np.where(ivar > 0, flux, 0)
     flux = np.divide(weighted, weights, out=np.full_like(weights, np.nan), where=weights > 0)
-    return Spectra(wavelength, flux, weights, np.nan, ids)
+    return Spectra(wavelength, flux, weights, np.nan, ids, object_id=ids, **place)
 
 
 def _desi_grid(hdu: Any) -> np.ndarray:

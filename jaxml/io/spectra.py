@@ -1,14 +1,17 @@
 """`Spectra`: a batch of spectra in host memory."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from jaxml.arrays import Array, as_real, float_type, require, require_memory
 from jaxml.labels import last_labels, require_aligned, row_labels
-from jaxml.units import as_weights, in_angstroms, without_unit
+from jaxml.units import as_weights, in_angstroms, in_unit, without_unit
+
+# The fields with an entry for each spectrum, and what stands for an unknown one.
+PER_SPECTRUM = {"redshift": np.nan, "ids": "", "object_id": "", "ra": np.nan, "dec": np.nan}
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +26,8 @@ class Spectra:
         redshift: `(count,)`, NaN where unknown; or None.
         ids: `(count,)` strings. By default the row numbers, from 1.
         skipped: Why `read_spectra(..., skip_bad=True)` passed over each file that it did.
+        object_id: `(count,)` strings that repeated observations share, "" if unknown; or None.
+        ra, dec: `(count,)` degrees, NaN where unknown; or None.
     """
 
     wavelength: Array
@@ -31,14 +36,16 @@ class Spectra:
     redshift: Array = None
     ids: Array = None
     skipped: tuple[str, ...] = ()
+    object_id: Array = None
+    ra: Array = None
+    dec: Array = None
 
     def __post_init__(self) -> None:
         pixels = {"flux": self.flux, "wavelength": self.wavelength, "weights": self.weights}
         require_aligned(**{name: last_labels(array) for name, array in pixels.items()})
         require_aligned(
             flux=row_labels(self.flux) if hasattr(self.flux, "columns") else None,
-            redshift=row_labels(self.redshift),
-            ids=row_labels(self.ids),
+            **{name: row_labels(getattr(self, name)) for name in PER_SPECTRUM},
         )
         flux = np.atleast_2d(_floats("flux", without_unit(self.flux)))
         if flux.ndim != 2 or flux.shape[1] == 0:
@@ -52,20 +59,13 @@ class Spectra:
             fields["weights"] = weights if weights.ndim == 2 else np.tile(weights, (count, 1))
             valid = ((weights >= 0) & (weights < np.inf)) | np.isnan(flux)
             require(valid, "weights", weights, "inverse variances must be finite and not negative")
-        if self.redshift is not None:
-            z = fields["redshift"] = _shaped("redshift", self.redshift, (), (count,)) + np.zeros(
-                count
-            )
-            require(
-                ~(z <= -1) & (z != np.inf), "redshift", z, "it must be above -1, or NaN if unknown"
-            )
-        fields["ids"] = (
-            np.asarray(np.arange(1, count + 1) if self.ids is None else self.ids)
-            .astype(str)
-            .reshape(-1)
-        )
-        if len(fields["ids"]) != count:
-            raise ValueError(f"there are {len(fields['ids'])} ids for {count} spectra")
+        given = vars(self) | ({"ids": np.arange(1, count + 1)} if self.ids is None else {})
+        for name in PER_SPECTRUM:
+            if given[name] is not None:
+                fields[name] = _per_spectrum(name, given[name], count)
+        if (z := fields.get("redshift")) is not None:
+            valid = ~(z <= -1) & (z != np.inf)
+            require(valid, "redshift", z, "it must be above -1, or NaN if unknown")
         for name, value in fields.items():
             object.__setattr__(self, name, value)
 
@@ -74,9 +74,9 @@ class Spectra:
 
     def __getitem__(self, rows: Any) -> "Spectra":
         rows = rows if isinstance(rows, slice) else np.atleast_1d(np.arange(len(self))[rows])
-        wavelength = self.wavelength if self.wavelength.ndim == 1 else self.wavelength[rows]
-        weights, redshift = (None if a is None else a[rows] for a in (self.weights, self.redshift))
-        return Spectra(wavelength, self.flux[rows], weights, redshift, self.ids[rows])
+        names = ["flux", "weights", *PER_SPECTRUM, *["wavelength"] * (self.wavelength.ndim - 1)]
+        picked = {name: a[rows] for name in names if (a := getattr(self, name)) is not None}
+        return replace(self, skipped=(), **picked)
 
     @property
     def rest_wavelength(self) -> np.ndarray:
@@ -108,6 +108,16 @@ def _shaped(name: str, value: Array, *shapes: tuple[int, ...]) -> np.ndarray:
     return array
 
 
+def _per_spectrum(name: str, value: Array, count: int) -> np.ndarray:
+    if PER_SPECTRUM[name] != "":
+        value = in_unit(name, value, "deg") if name in ("ra", "dec") else value
+        return _shaped(name, value, (), (count,)) + np.zeros(count)
+    names = np.asarray(value).astype(str).reshape(-1)
+    if len(names) != count:
+        raise ValueError(f"there are {len(names)} {name.removesuffix('s')}s for {count} spectra")
+    return names
+
+
 def inverse_variance(error: np.ndarray) -> np.ndarray:
     """Zero where the error is missing, or is not positive, which surveys use to flag a pixel."""
     return np.divide(1, error**2, out=np.zeros_like(error), where=error > 0)
@@ -132,13 +142,13 @@ def stack(parts: Sequence[Spectra]) -> Spectra:
             columns = lattice.searchsorted(part.wavelength)
         flux[rows, columns] = part.flux
         weights[rows, columns] = 0 if part.weights is None else part.weights
-    redshift = None
-    if any(part.redshift is not None for part in parts):
-        redshift = np.concatenate(
-            [np.full(len(p), np.nan) if p.redshift is None else p.redshift for p in parts]
-        )
-    ids = np.concatenate([part.ids for part in parts])
-    return Spectra(wavelength, flux, None if parts[0].weights is None else weights, redshift, ids)
+    about: dict[str, Any] = {}
+    for name, unknown in PER_SPECTRUM.items():
+        known = [getattr(part, name) for part in parts]
+        if any(values is not None for values in known):
+            pairs = zip(parts, known, strict=True)
+            about[name] = np.concatenate([[unknown] * len(p) if v is None else v for p, v in pairs])
+    return Spectra(wavelength, flux, None if parts[0].weights is None else weights, **about)
 
 
 def _common_lattice(parts: Sequence[Spectra], longest: int) -> np.ndarray | None:

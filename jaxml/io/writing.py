@@ -1,9 +1,8 @@
 """The formats that spectra are written in. `read_spectra` gives back what each was given."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -16,15 +15,16 @@ def _delimiter(path: Path) -> str:
     return "\t" if path.suffix.lower() == ".tsv" else ","
 
 
-def write_rows(
+def append_rows(
     path: Path, wavelength: np.ndarray, rows: np.ndarray, ids: np.ndarray | None = None
 ) -> None:
     """The wavelengths, then a spectrum per row, to full precision; `ids` make a first column."""
     names = [] if ids is None else ["id", *map(identifiers.to_cell, ids)]
-    with path.open("w", newline="", encoding="utf-8") as file:
+    with path.open("a", newline="", encoding="utf-8") as file:
         for number, row in enumerate((wavelength, *rows)):
-            cells = [*names[number : number + 1], *map(repr, row.tolist())]
-            file.write(_delimiter(path).join(cells) + "\n")
+            if number or not file.tell():
+                cells = [*names[number : number + 1], *map(repr, row.tolist())]
+                file.write(_delimiter(path).join(cells) + "\n")
 
 
 def write_smoothed(path: Path, spectra: Spectra, flux: np.ndarray, error: np.ndarray) -> None:
@@ -41,27 +41,54 @@ def write_smoothed(path: Path, spectra: Spectra, flux: np.ndarray, error: np.nda
         arrays = {name.upper(): np.ascontiguousarray(array) for name, array in columns.items()}
         write_table(path, "SPECTRA", {"ID": ids, **arrays})
     else:
-        write_columns(path, spectra.ids, columns, np.isfinite(columns["wavelength"]))
+        ColumnFile(path).add(spectra.ids, columns, np.isfinite(columns["wavelength"]))
 
 
-def write_columns(
-    path: Path, ids: np.ndarray, columns: Mapping[str, Any], keep: np.ndarray
-) -> None:
-    """A line for each pixel that is kept, under a header. Each column broadcasts against `keep`.
+class ColumnFile:
+    """A line for each pixel, under a header, written a batch of spectra at a time.
 
     If an id recurs, a last column, `repeat`, numbers the spectra that share it.
     """
-    seen: Counter[str] = Counter()
-    repeats = []
-    for name in ids:
-        seen[name] += 1
-        repeats.append(seen[name])
-    if len(seen) < len(ids):
-        columns = {**columns, "repeat": np.array(repeats)[:, None]}
-    arrays = [np.broadcast_to(column, keep.shape) for column in columns.values()]
-    join = _delimiter(path).join
-    with path.open("w", newline="", encoding="utf-8") as file:
-        file.write(join(["id", *columns]) + "\n")
-        for row, name in enumerate(map(identifiers.to_cell, ids)):
-            cells = [map(repr, array[row, keep[row]].tolist()) for array in arrays]
-            file.writelines(join((name, *pixel)) + "\n" for pixel in zip(*cells, strict=True))
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.join = path, _delimiter(path).join
+        self.seen: Counter[str] = Counter()
+        self.has_repeats = False
+
+    def add(self, ids: np.ndarray, columns: Mapping[str, np.ndarray], keep: np.ndarray) -> None:
+        """Each column broadcasts against `keep`, which marks the pixels to write."""
+        repeats = np.zeros((len(ids), 1), int)
+        for row, name in enumerate(ids.tolist()):
+            self.seen[name] += 1
+            repeats[row] = self.seen[name]
+        if repeats.max() > 1 and not self.has_repeats:
+            self._begin_repeats()
+        columns = {"id": ids[:, None], **columns} | (
+            {"repeat": repeats} if self.has_repeats else {}
+        )
+        arrays = [np.atleast_2d(column) for column in columns.values()]
+        with self.path.open("a", newline="", encoding="utf-8") as file:
+            if not file.tell():
+                file.write(self.join(columns) + "\n")
+            for row, kept in enumerate(keep):
+                cells = [_cells(array[row % len(array)], kept) for array in arrays]
+                file.writelines(self.join(pixel) + "\n" for pixel in zip(*cells, strict=True))
+
+    def _begin_repeats(self) -> None:
+        self.has_repeats = True
+        if self.path.exists():
+            before = self.path.rename(self.path.with_suffix(".before"))
+            with before.open("rb") as lines, self.path.open("wb") as file:
+                for number, line in enumerate(lines):
+                    cell = self.join(["", "1" if number else "repeat"])
+                    file.write(line[:-1] + cell.encode() + b"\n")
+            before.unlink()
+
+
+def _cells(values: np.ndarray, kept: np.ndarray) -> Iterable[str]:
+    if len(values) > 1:
+        return map(repr, values[kept].tolist())
+    [value] = values.tolist()
+    return [
+        value and identifiers.to_cell(value) if isinstance(value, str) else repr(value)
+    ] * kept.sum()

@@ -1,7 +1,9 @@
 """Quasar spectra: simulate them, and predict their continua in the Lyman-α forest."""
 
-from jaxml.quasar.continuum import ContinuumModel, Prediction, cross_fit, fit_continuum
-from jaxml.quasar.forest import Transmission, becker_2013, transmission
+from jaxml.quasar.continuum import cross_fit, fit_continuum
+from jaxml.quasar.forest import becker_2013
+from jaxml.quasar.model import ContinuumModel, load_model
+from jaxml.quasar.prediction import Prediction, Transmission, transmission
 from jaxml.quasar.simulation import simulate
 
 __all__ = [
@@ -11,6 +13,7 @@ __all__ = [
     "becker_2013",
     "cross_fit",
     "fit_continuum",
+    "load_model",
     "simulate",
     "transmission",
 ]

@@ -1,124 +1,79 @@
-"""A low-rank Gaussian model of the whole spectrum, conditioned on its red side to predict.
+"""The factor model on batches of spectra: the kernels of `inference.py`, vmapped and compiled."""
 
-    flux = mean + F z + noise,    z ~ N(0, I),    var(noise) = gain / weight + scatter
-
-`scatter` is what each wavelength adds of its own, above all through the forest.
-"""
-
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array
 
-from jaxml import losses
-from jaxml.arrays import Array, bucket, eager_float64, namespace, padded
-from jaxml.optimize.first_order import optax_step
-from jaxml.quasar.preparation import Preparation, Sample, grid
-from jaxml.smoothing import smooth
+from jaxml.arrays import bucket, eager_float64, matmul
+from jaxml.quasar import inference, prior
+from jaxml.quasar.binning import Bins
+from jaxml.quasar.flags import Symptoms
+from jaxml.quasar.inference import Parameters
+from jaxml.threads import in_threads, single_threaded_blas
 
-_RATE = 0.03  # Adam's, in units of the typical scatter between spectra
-_ROUGHNESS = 300.0  # the precision of a prior on the factors' second differences, in those units
-
-
-class _Parameters(NamedTuple):
-    mean: Array
-    factors: Array
-    log_scatter: Array
-    log_gain: Array
-
-    def precision(self, weights: Array) -> Array:
-        xp = namespace(self.mean)
-        return weights / (xp.exp(self.log_gain) + weights * xp.exp(self.log_scatter))
+_CPU_ROWS = 16  # stay in the cache, and one program serves any number of spectra
 
 
-@dataclass(frozen=True)
-class FactorModel:
-    params: _Parameters  # on the bins of the `given` window, in units of `unit`
-    unit: float
-    given: np.ndarray
-    mean: np.ndarray  # on the output grid
-    factors: np.ndarray
+def in_chunks(work: Callable[..., Any], *rows: Any) -> list[Any]:
+    """`work` on equal chunks of the rows, in threads. The last is filled out with its first row."""
+    count = len(jax.tree.leaves(rows)[0])
+    size = _CPU_ROWS if jax.default_backend() == "cpu" else min(bucket(count, 256), 4096)
 
-    def __call__(self, sample: Sample) -> np.ndarray:
-        """mean + F E[z | red side]."""
-        F, w = (
-            self.params.factors,
-            self.params.precision(sample.bin_weights[:, self.given] * self.unit**2),
+    def chunk(start: int) -> Any:
+        index = start + np.arange(size)
+        real = index < count
+        return jax.device_get(work(real, *jax.tree.map(lambda a: a[index * real], rows)))
+
+    with eager_float64(), single_threaded_blas():
+        return in_threads(chunk, range(0, count, size))
+
+
+def gathered(chunks: list[Any], count: int) -> Any:
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *chunks)
+
+
+class Fit(NamedTuple):
+    log_continuum: Any
+    log_std: Any
+    symptoms: Symptoms
+
+
+most_probable = jax.jit(jax.vmap(inference.most_probable, (None, 0)))
+
+
+@jax.jit
+def _summaries(params: Parameters, rival: Array, wavelength: Array, bins: Bins, at: Array) -> Fit:
+    def one(bins: Bins, log_continuum: Array) -> Fit:
+        posterior = inference.posterior(params, rival, bins, log_continuum)
+        return Fit(
+            params.mean + matmul(params.factors, posterior.z),
+            jnp.linalg.norm(matmul(posterior.root, params.factors.T), axis=0),
+            Symptoms.of(posterior, wavelength),
         )
-        residual = sample.bins[:, self.given] / self.unit - self.params.mean
-        precision, pull = losses.factor_posterior(F, residual, w)
-        return self.mean + np.linalg.solve(precision, pull[..., None])[..., 0] @ self.factors
+
+    return jax.vmap(one)(bins, at)
 
 
-def fit_factors(sample: Sample, preparation: Preparation) -> FactorModel:
-    count, edges = len(sample.bins), preparation.bin_edges
-    unit = float(np.median(abs(sample.inputs - np.median(sample.inputs, 0)))) / 0.6745 or 1.0
-    values, weights = sample.bins / unit, sample.bin_weights * unit**2
-    rank, batch, steps = (
-        (6, 32, 300) if count < 150 else (12, 64, 600) if count < 1000 else (16, 128, 900)
-    )
-    start = _principal_components(values, weights, rank)
-    shape = bucket(count, 4096), values.shape[1]
-    with eager_float64():
-        trained = _train(start, padded(values, shape), padded(weights, shape), count, batch, steps)
-    params = jax.tree.map(np.asarray, trained)
+@dataclass(frozen=True, eq=False)
+class FactorModel:
+    wavelength: np.ndarray  # of the bins' centres
+    params: Parameters
 
-    # The targets are smoothed spectra, and smoothing is linear.
-    inside, given = preparation.bins_in(preparation.predict), preparation.bins_in(preparation.given)
-    centres, curves = (edges[1:] + edges[:-1]) / 2, unit * np.c_[params.mean, params.factors].T
-    inside &= weights.any(0)
-    curves = smooth(
-        centres[inside],
-        curves[:, inside],
-        max(preparation.bandwidth, 1.0),
-        at=grid(preparation.predict),
-    )
-    red = jax.tree.map(lambda field: field[given] if field.ndim else field, params)
-    return FactorModel(red, unit, given, curves[0], curves[1:])
+    @cached_property
+    def rival(self) -> np.ndarray:
+        return prior.anything(self.wavelength)
 
+    def fit(self, bins: Bins) -> Fit:
+        """The posterior of each normalised spectrum's continuum."""
 
-def _principal_components(values: np.ndarray, weights: np.ndarray, rank: int) -> _Parameters:
-    """A start, with the noisiest pixels shrunk towards the mean."""
-    # Second differences show the true noise, whatever the weights claim.
-    seen = (weights[:, 2:] > 0) & (weights[:, 1:-1] > 0) & (weights[:, :-2] > 0)
-    jitter = (np.diff(values, 2) ** 2 * weights[:, 1:-1] / 6)[seen]
-    gain = (
-        max(np.median(jitter) / 0.455, 1e-6 * np.median(weights[weights > 0]))
-        if seen.any()
-        else 1.0
-    )
-    trust = weights / (gain + 4 * weights) * 4
-    mean = (trust * values).sum(0) / np.maximum(trust.sum(0), 1e-300)
-    residual = trust * (values - mean)
-    variances, axes = np.linalg.eigh(residual.T @ residual / len(values))
-    variances, axes = variances[::-1][:rank], axes[:, ::-1][:, :rank]
-    left = ((residual - residual @ axes @ axes.T) ** 2).mean(0)
-    return _Parameters(
-        mean, axes * np.sqrt(np.maximum(variances, 1e-6)), np.log(left / 2 + 1e-3), np.log(gain)
-    )
+        def work(_: Any, bins: Bins) -> Fit:
+            start = most_probable(self.params, bins)
+            return _summaries(self.params, self.rival, self.wavelength, bins, start)
 
-
-@partial(jax.jit, static_argnames=("batch", "steps"))
-def _train(
-    start: _Parameters, values: Array, weights: Array, count: Array, batch: int, steps: int
-) -> _Parameters:
-    import optax
-
-    solver, key = optax.adam(optax.cosine_decay_schedule(_RATE, steps)), jax.random.key(0)
-
-    def step(number: Array, carry: tuple[_Parameters, Array]) -> tuple[_Parameters, Array]:
-        rows = jax.random.randint(jax.random.fold_in(key, number), (batch,), 0, count)
-
-        def loss(params: _Parameters) -> Array:
-            misfit = losses.factor_model(params[:2], values[rows], params.precision(weights[rows]))
-            return misfit + losses.l2_penalty(
-                jnp.diff(params.factors, 2, axis=0), _ROUGHNESS / count
-            )
-
-        return optax_step(solver, loss, *carry)[:2]
-
-    return lax.fori_loop(0, steps, step, (start, solver.init(start)))[0]
+        return gathered(in_chunks(work, bins), len(bins.flux))

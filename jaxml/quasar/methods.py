@@ -1,65 +1,18 @@
-"""The ways to predict a target curve from the red side, and how to blend and calibrate them."""
+"""The course's methods: from the smoothed red side to the smoothed forest, in a conformal band."""
 
 import math
-from collections.abc import Callable
-from functools import partial
+import warnings
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxml.models.functional import fit_functional
-from jaxml.quasar.factor import fit_factors
+from jaxml.models.functional import LinearMap, NearestCurves, fit_functional
+from jaxml.quasar import repeats
 from jaxml.quasar.preparation import Preparation, Sample
+from jaxml.quasar.training import Progress
 
-METHODS = ("mean", "knn", "ridge", "factor")
-Predictor = Callable[[Sample], np.ndarray]
-_BLEND_PRIOR = 50  # spectra; with fewer, cross-validation cannot tell the methods apart
-
-
-def _from_inputs(model: Any, sample: Sample) -> np.ndarray:
-    return model.predict(sample.inputs)
-
-
-def fit_method(
-    method: str, sample: Sample, preparation: Preparation, neighbors: int | None
-) -> Predictor:
-    if method == "factor":
-        return fit_factors(sample, preparation)
-    weights = _reliability(sample) if method == "ridge" else None
-    return partial(
-        _from_inputs,
-        fit_functional(sample.inputs, sample.targets, method, neighbors=neighbors, weights=weights),
-    )
-
-
-def _reliability(sample: Sample) -> np.ndarray:
-    """Inverse variances of whole target curves: their noise, plus the typical misfit."""
-    misfit = np.median((sample.targets - np.median(sample.targets, 0)) ** 2)
-    variance = sample.target_noise.mean(1) + misfit
-    return 1 / variance if variance.all() else np.ones(len(variance))
-
-
-def folds(ids: np.ndarray, count: int) -> list[np.ndarray]:
-    """Masks of the rows to hold out in turn. Rows with one id stay together."""
-    names, number = np.unique(ids, return_inverse=True)
-    fold = np.random.default_rng(0).permutation(len(names))[number] % count
-    return [fold == index for index in range(min(count, len(names)))]
-
-
-def blend(held_out: dict[str, np.ndarray], sample: Sample) -> dict[str, float]:
-    """Shares that minimise the held-out error, shrunk towards an even mix of the learners."""
-    from scipy.optimize import nnls
-
-    root = np.sqrt(_reliability(sample))[:, None]
-    errors = np.stack(
-        [(root * (curves - sample.targets)).ravel() for curves in held_out.values()], 1
-    )
-    errors /= np.linalg.norm(errors) or 1
-    # For shares that sum to 1, the blend's error is the same blend of the errors.
-    shares, _ = nnls(np.vstack([errors, np.ones(len(held_out))]), np.r_[np.zeros(len(errors)), 1])
-    even = np.array([name != "mean" for name in held_out]) / (len(held_out) - 1)
-    shares = len(root) * shares / shares.sum() + _BLEND_PRIOR * even
-    return dict(zip(held_out, (shares / shares.sum()).tolist(), strict=True))
+METHODS = ("mean", "knn", "ridge")
 
 
 class Band(NamedTuple):
@@ -73,11 +26,65 @@ class Band(NamedTuple):
         return self.quantile * np.sqrt(self.scatter + self.noise_share * sample.target_noise)
 
 
-def conformal_band(residuals: np.ndarray, sample: Sample, level: float) -> Band:
+@dataclass(frozen=True, eq=False)
+class CurveModel:
+    regression: LinearMap | NearestCurves
+    baseline: LinearMap
+    band: Band
+
+
+def fit_curves(
+    method: str,
+    sample: Sample,
+    objects: np.ndarray,
+    preparation: Preparation,
+    neighbors: int | None,
+    level: float,
+    progress: Progress,
+) -> CurveModel:
+    regression = _regression(method, sample, objects, neighbors)
+    held_out = np.empty_like(sample.targets)
+    for held in progress(repeats.folds(objects)):
+        fewer = neighbors and min(neighbors, len(set(objects[~held])))
+        others = _regression(method, sample.take(~held), objects[~held], fewer)
+        held_out[held] = others.predict(sample.inputs[held])
+    _, once = np.unique(objects, return_index=True)
+    residuals = sample.targets - preparation.sharpened(held_out)
+    band = _conformal_band(residuals[once], sample.take(once), level)
+    return CurveModel(regression, _regression("mean", sample, objects, None), band)
+
+
+def _regression(method: str, sample: Sample, objects: np.ndarray, neighbors: int | None) -> Any:
+    """On one mean curve for each object, or its leave-one-out error would lean on the repeats."""
+    _, number, counts = np.unique(objects, return_inverse=True, return_counts=True)
+    order, starts = np.argsort(number, kind="stable"), np.cumsum(counts) - counts
+    inputs, targets, noise = (
+        np.add.reduceat(curves[order], starts) / counts[:, None]
+        for curves in (sample.inputs, sample.targets, sample.target_noise)
+    )
+    weights = _reliability(targets, noise) if method == "ridge" else None
+    return fit_functional(inputs, targets, method, neighbors=neighbors, weights=weights)
+
+
+def _reliability(targets: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """Inverse variances of whole target curves: their noise, plus the typical misfit."""
+    variance = noise.mean(1) + np.median((targets - np.median(targets, 0)) ** 2)
+    return 1 / variance if variance.all() else np.ones(len(variance))
+
+
+def _conformal_band(residuals: np.ndarray, sample: Sample, level: float) -> Band:
     """From held-out residuals; infinite if they are too few for the level."""
     variance, noise = (residuals**2).mean(0), sample.target_noise.mean(0)
     noise_share = min(1.0, 0.8 * variance.sum() / noise.sum()) if noise.any() else 0.0
     scatter = np.maximum(variance - noise_share * noise, 0.2 * variance.mean() + 1e-300)
     scores = np.sort((abs(residuals) / Band(scatter, noise_share, 1).half_width(sample)).max(1))
     rank = math.ceil(level * (len(scores) + 1) - 1e-9)
-    return Band(scatter, noise_share, scores[rank - 1] if rank <= len(scores) else math.inf)
+    if rank <= len(scores):
+        return Band(scatter, noise_share, scores[rank - 1])
+    needed = math.ceil(level / (1 - level) - 1e-9)
+    warnings.warn(
+        f"too few training spectra for a {100 * level:g}% band, which needs {needed}; it is"
+        " infinite",
+        stacklevel=5,
+    )
+    return Band(scatter, noise_share, math.inf)

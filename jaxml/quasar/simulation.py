@@ -5,28 +5,11 @@ from scipy.ndimage import gaussian_filter1d
 
 from jaxml.arrays import Array, require_memory, whole_number
 from jaxml.io.spectra import Spectra
+from jaxml.quasar.emission import LINES, SLOPE
 from jaxml.quasar.forest import LYMAN_ALPHA, OpticalDepth, becker_2013
 from jaxml.units import LIGHT, in_angstroms, in_unit
 
-# Round values typical of composite spectra. Columns: centre (Å), equivalent width (Å), σ (km/s),
-# how high the ionisation is (0 to 1), and how much the strength follows metallicity.
-_LINES = np.array([
-    [1025.72, 4.0, 2200, 0.3, 0.0],  # Lyβ
-    [1033.82, 6.0, 2200, 1.0, 0.2],  # O VI
-    [1071.00, 2.5, 2600, 0.2, 0.8],  # Fe II, Ar I, N II
-    [1122.00, 3.0, 2800, 0.2, 0.8],  # Fe III
-    [1175.70, 1.2, 1600, 0.4, 0.6],  # C III*
-    [1215.67, 28.0, 1000, 0.6, 0.0],  # Lyα core
-    [1215.67, 58.0, 4800, 0.5, 0.0],  # Lyα wings
-    [1240.14, 16.0, 1900, 0.8, 1.0],  # N V
-    [1262.59, 2.0, 1400, 0.0, 0.7],  # Si II
-    [1304.35, 2.5, 1400, 0.0, 0.5],  # O I, Si II
-    [1335.30, 1.0, 1300, 0.0, 0.5],  # C II
-    [1399.80, 9.0, 2300, 0.5, 0.7],  # Si IV, O IV]
-    [1486.50, 0.6, 1500, 0.7, 1.0],  # N IV]
-    [1549.06, 15.0, 1300, 1.0, 0.0],  # C IV core
-    [1549.06, 22.0, 3800, 0.8, 0.1],  # C IV wings
-])  # fmt: skip
+_LINES = LINES[LINES[:, 0] < 1600]
 _LINE_GRID = np.arange(960, 1700, 0.5)
 _FOREST_SCATTER = 1.6  # of the logarithm of the optical depth
 _CHUNK = 256
@@ -89,7 +72,7 @@ def simulate(
 
     z, brightness = rng.uniform(limits[0], limits[-1], count), rng.lognormal(0, 0.3, (count, 1))
     reported = z + (1 + z) * redshift_error / LIGHT * rng.normal(size=count)
-    continua, flux = np.empty((2, count, len(grid)))
+    continua, flux = (np.empty((count, len(grid))) for _ in range(2))
     for rows in (slice(start, start + _CHUNK) for start in range(0, count, _CHUNK)):
         rest = grid / (1 + z[rows, None])
         flux[rows] = continua[rows] = brightness[rows] * _continua(rest, rng)
@@ -131,7 +114,7 @@ def _continua(rest: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         "ql,qlw->qw", strength / (width * np.sqrt(2 * np.pi)), np.exp(-np.minimum(u**2, 200) / 2)
     )
     log_ratio = np.log(rest / 1450)
-    power_law = np.exp((-1.5 + 0.6 * slope + 0.15 * bend * np.minimum(log_ratio, 0)) * log_ratio)
+    power_law = np.exp((SLOPE + 0.6 * slope + 0.15 * bend * np.minimum(log_ratio, 0)) * log_ratio)
     return power_law * [
         1 + np.interp(grid, _LINE_GRID, row) for grid, row in zip(rest, lines, strict=True)
     ]

@@ -31,8 +31,8 @@ def test_demo_says_that_it_is_simulated_and_spares_other_files(jaxml):
     Path("out/mine.txt").write_text("mine")
     assert "simulated" in jaxml("continuum", "--demo", "-o", "out")
     summary = json.loads(Path("out/summary.json").read_text())
-    assert summary["test_error"] < 0.5 * summary["mean_baseline_error"]
-    assert Path("out/index.html").read_text().count("<svg") == 50
+    assert summary["errors_percent"]["auto"] < 0.3 * summary["errors_percent"]["mean"]
+    assert Path("out/index.html").read_text().count('<path class="truth"') == 2 * 50
     assert Path("out/mine.txt").read_text() == "mine"
 
 
@@ -70,24 +70,40 @@ def test_only_an_earlier_report_is_replaced(jaxml):
     summary = json.loads(Path("site/summary.json").read_text())
     del summary["sha256"]  # as version 1 has none
     Path("site/summary.json").write_text(json.dumps(summary))
+    Path("site/quasars.csv").unlink()
     jaxml(*command)
     Path("site/index.html").write_text("mine")
     jaxml(*command, fails="changed since")
     assert Path("site/index.html").read_text() == "mine"
 
 
-def test_real_quasars(jaxml, surveys):
-    jaxml(
-        "continuum",
-        surveys / "boss",
-        "--catalog",
-        surveys / "boss-catalog.fits.gz",
-        "--method",
-        "ridge",
-        "-o",
-        "out",
-    )
-    assert 0.7 < pd.read_csv("out/transmission.csv").transmission.median() < 1
+def test_one_real_quasar_gets_the_bundled_model_and_its_flags_go_everywhere(jaxml, surveys):
+    output = jaxml("continuum", surveys / "boss/spec-3655-55240-0110.fits", "-o", "out")
+    assert "Sloan Digital Sky Survey" in output
+    names = "index.html", "summary.json", "quasars.csv", "continuum.csv", "transmission.csv"
+    for text in (output, *(Path("out", name).read_text() for name in names)):
+        assert "wrong redshift" in text
+    assert len(read_spectra("out/transmission.csv", uncertainty="none")) == 1
+
+
+def test_a_trained_model_is_used_and_a_long_report_has_pages(jaxml):
+    spectra, _ = quasar.simulate(230)
+    np.savetxt("many.csv", [spectra.wavelength, *spectra.flux], delimiter=",")
+    np.savetxt("few.csv", [spectra.wavelength, *spectra.flux[:12]], delimiter=",")
+    assert "trained on 12 of 12" in jaxml("train", "few.csv", "-o", "mine.npz")
+    command = "continuum", "--model", "mine.npz", "--red-only", "--predict", 1100, 1215, "-o", "out"
+    jaxml(*command, "many.csv")
+    model = quasar.load_model("mine.npz").adjusted(predict=(1100, 1215))
+    expected = model.predict(read_spectra("many.csv"), use_forest=False)
+    assert_allclose(read_spectra("out/predictions.csv").flux, expected.continuum)
+    assert_allclose(pd.read_csv("out/continuum.csv")["std"], expected.std.ravel())
+    pages = [path.read_text().count("<svg") for path in sorted(Path("out").glob("*.html"))]
+    assert pages == [100, 100, 30]
+    jaxml(*command, "few.csv")
+    assert len(list(Path("out").glob("*.html"))) == 1
+    jaxml(*command, "few.csv", "--tau-eff", 1, 2, fails="fixed in training")
+    jaxml(*command, "few.csv", "--cross-fit", fails="at most one")
+    jaxml("continuum", "few.csv", "--model", "few.csv", fails="did not save")
 
 
 def test_complaints(jaxml):

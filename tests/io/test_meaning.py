@@ -145,7 +145,7 @@ def test_what_is_written_reads_back(tmp_path_factory, ids):
     folder, rng = tmp_path_factory.mktemp("written"), np.random.default_rng(0)
     flux, error = rng.random((2, len(ids), 3))
     spectra = Spectra([4000, 4001, 4002], flux, None, np.full(len(ids), 2.5), ids)
-    writing.write_rows(folder / "rows.csv", spectra.wavelength, flux, spectra.ids)
+    writing.append_rows(folder / "rows.csv", spectra.wavelength, flux, spectra.ids)
     for name in ("a.csv", "a.tsv", "a.fits"):
         writing.write_smoothed(folder / name, spectra, flux, error)
     for path in folder.iterdir():

@@ -1,3 +1,5 @@
+"""The simulator, and the course's methods."""
+
 from dataclasses import replace
 
 import numpy as np
@@ -5,18 +7,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxml import FitError, Spectra, quasar, read_spectra
-
-GRID = 10 ** (np.arange(35520, 38300) / 1e4)
-
-
-@pytest.fixture(scope="module")
-def absorbed():
-    return quasar.simulate(2000, snr=5, redshift=(2.2, 3.2), wavelength=GRID)
-
-
-@pytest.fixture(scope="module")
-def model(absorbed):
-    return quasar.fit_continuum(absorbed[0][:1000])
+from jaxml.quasar.binning import resampled
+from jaxml.quasar.repeats import objects
 
 
 def test_simulator_is_seeded_varied_and_has_the_stated_noise():
@@ -31,7 +23,7 @@ def test_simulator_is_seeded_varied_and_has_the_stated_noise():
 def test_simulated_forest_has_the_published_mean_and_is_correlated(absorbed):
     spectra, truth = absorbed
     forest, ratio = spectra.rest_wavelength < 1200, spectra.flux / truth
-    expected = np.exp(-quasar.becker_2013(GRID / 1215.67 - 1))
+    expected = np.exp(-quasar.becker_2013(spectra.wavelength / 1215.67 - 1))
     excess = (ratio - expected) * forest
     assert excess.sum() / forest.sum() == pytest.approx(0, abs=0.002)
     assert (excess[:, 1:] * excess[:, :-1]).sum() > 0.4 * (excess**2).sum()
@@ -47,40 +39,29 @@ def test_course_recipe(course):
     )
 
 
-def test_true_continuum_is_recovered_and_the_band_covers(absorbed, model):
-    spectra, truth = absorbed[0][1000:], absorbed[1][1000:]
+@pytest.fixture(scope="module")
+def model(absorbed):
+    return quasar.fit_continuum(absorbed[0][:1000], "ridge", predict=(1150, 1199))
+
+
+def test_ridge_beats_the_mean_and_its_band_covers(absorbed, model):
+    spectra = absorbed[0][1000:]
     prediction = model.predict(spectra)
-    true = np.array(
-        [
-            np.interp(prediction.wavelength, *pair)
-            for pair in zip(spectra.rest_wavelength, truth, strict=True)
-        ]
-    )
-    errors = {
-        name: np.median(abs(curves / true - 1)) for name, curves in prediction.by_method.items()
-    }
-    assert max(errors["auto"], errors["factor"], errors["ridge"]) < 2 / 3 * errors["mean"]
-    assert abs(np.median(prediction.continuum / true - 1)) < 0.01
-    assert prediction.coverage() == pytest.approx(0.9, abs=0.03)
-    baseline = quasar.fit_continuum(absorbed[0][:1000], "mean").predict(spectra)
-    assert (prediction.upper - prediction.lower).mean() < (baseline.upper - baseline.lower).mean()
-
-    forest = quasar.transmission(spectra, prediction)
-    assert np.nanmean(
-        forest.value / np.exp(-quasar.becker_2013(GRID / 1215.67 - 1))
-    ) == pytest.approx(1, abs=0.015)
-    assert np.nanmax(abs(forest.error * forest.continuum * np.sqrt(spectra.weights) - 1)) < 1e-12
+    truth = resampled(spectra, absorbed[1][1000:], prediction.wavelength)
+    errors = {name: np.median(abs(c / truth - 1)) for name, c in prediction.by_method.items()}
+    assert errors["ridge"] < 2 / 3 * errors["mean"]
+    assert abs(np.median(prediction.continuum / truth - 1)) < 0.02
+    assert (prediction.band, prediction.coverage()) == ("conformal", pytest.approx(0.9, abs=0.03))
 
 
-def test_prediction_uses_the_red_side_alone_in_any_flux_units(absorbed, model):
-    spectra = absorbed[0][-20:]
-    flux = np.where(
-        (spectra.rest_wavelength < 1299) | (spectra.rest_wavelength > 1600), 9, spectra.flux
+def test_repeats_do_not_leak_into_the_choice_of_penalty(absorbed):
+    once = absorbed[0][:40]
+    thrice = replace(once[np.arange(120) % 40], ids=None)
+    single, repeated = (
+        quasar.fit_continuum(spectra, "ridge", predict=(1150, 1199)).predict(absorbed[0][-20:])
+        for spectra in (once, thrice)
     )
-    changed = replace(spectra, flux=flux * 1e-17, weights=spectra.weights * 1e34)
-    assert_allclose(
-        model.predict(changed).continuum * 1e17, model.predict(spectra).continuum, rtol=1e-8
-    )
+    assert_allclose(repeated.continuum, single.continuum)
 
 
 def test_unusable_spectra_are_listed(absorbed, model):
@@ -98,7 +79,7 @@ def test_unusable_spectra_are_listed(absorbed, model):
     assert np.isnan(prediction.continuum).all(1).tolist() == [True] * 4 + [False]
     assert np.isnan(model.predict(spectra[0]).upper).all()
     with pytest.raises(FitError, match="no redshift"):
-        quasar.fit_continuum(spectra)
+        quasar.fit_continuum(spectra, "ridge", predict=(1150, 1199))
 
 
 def test_the_mean_transmission_is_an_input(absorbed):
@@ -112,22 +93,17 @@ def test_the_mean_transmission_is_an_input(absorbed):
 
 def test_too_few_spectra_for_the_level_is_said(absorbed):
     with pytest.warns(UserWarning, match="needs 9"):
-        model = quasar.fit_continuum(absorbed[0][:8], "ridge")
+        model = quasar.fit_continuum(absorbed[0][:8], "ridge", predict=(1150, 1199))
     assert np.isinf(model.predict(absorbed[0][8]).upper).all()
 
 
 def test_cross_fitting_never_sees_the_spectrum_or_its_twin(absorbed):
     spectra = absorbed[0][np.arange(60) % 30]
-    prediction = quasar.cross_fit(spectra, "knn", neighbors=1)
+    spectra.flux[30:] += 1e-6
+    spectra = replace(spectra, ids=None, object_id=spectra.ids)
+    prediction = quasar.cross_fit(spectra, "knn", neighbors=1, predict=(1150, 1199))
     assert_array_equal(prediction.ids, spectra.ids)
     assert abs(prediction.continuum / prediction.observed - 1).mean(1).min() > 0.03
-
-
-def test_noiseless_spectra_without_weights():
-    spectra, truth = quasar.simulate(120)
-    clean = Spectra(spectra.wavelength, truth)
-    errors = quasar.fit_continuum(clean[:100]).predict(clean[100:]).errors()
-    assert max(errors["factor"], errors["auto"]) < 0.5 * errors["mean"]
 
 
 @pytest.mark.parametrize(
@@ -138,9 +114,23 @@ def test_noiseless_spectra_without_weights():
         {"predict": (1250, 1350)},
         {"level": 90},
         {"bandwidth": 0},
-        {"neighbors": 99},
+        {"neighbors": 99, "method": "knn"},
     ],
 )
 def test_bad_options(absorbed, options):
     with pytest.raises(ValueError, match=next(iter(options))):
         quasar.fit_continuum(absorbed[0][:20], **options)
+
+
+def test_repeats_are_known_by_id_object_position_or_contents(rng):
+    flux = rng.normal(size=(10, 5))
+    flux[7] = flux[6]
+    spectra = Spectra(
+        np.arange(5),
+        flux,
+        ids=list("aabcdefghi"),
+        object_id=["", "", "7", "7", *[""] * 6],
+        ra=[*[np.nan] * 4, 359.9999, 0.0001, 5, 6, 0.003, np.nan],
+        dec=np.full(10, 30),
+    )
+    assert objects(spectra).tolist() == [0, 0, 1, 1, 2, 2, 3, 3, 4, 5]

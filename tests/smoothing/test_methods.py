@@ -99,7 +99,9 @@ def test_the_hat_matrix_is_right_or_declines(degree, derivative, seed):
     w, found = rng.uniform(0.1, 9, N), np.empty_like(y)
     expected = smooth(x, y, h, weights=w, degree=degree, derivative=derivative, solver="direct")
     with eager_float64():
-        filled = hat.fill(found, fitting.Design(KERNELS["gaussian"], degree, derivative), x, y, w, h)
+        filled = hat.fill(
+            found, fitting.Design(KERNELS["gaussian"], degree, derivative), x, y, w, h
+        )
     if filled:
         assert_allclose(found, expected, rtol=0, atol=1e-9)
     else:

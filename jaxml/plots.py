@@ -1,6 +1,7 @@
 """Figures. They are made without pyplot, so they need no display and change no global style."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,7 +83,10 @@ def views(
 ) -> Iterator[View]:
     """Of the spectra that have a continuum. `truth` is on the prediction's wavelengths."""
     rest = np.arange(np.floor(span[0]) - 10, span[1] + 1)
-    bins, window = binned(spectra, rest, becker_2013), prediction.wavelength
+    bins, window = (
+        binned(replace(spectra, ebv=None, flux_unit=None), rest, becker_2013),
+        prediction.wavelength,
+    )
     for row in np.flatnonzero(prediction.reasons == ""):
         flux = np.where(bins.weights[row] > 0, bins.flux[row], np.nan)
         curves = prediction.continuum[row], prediction.lower[row], prediction.upper[row]

@@ -71,34 +71,30 @@ def reading() -> Iterator[Case]:
         yield Case(f"read_spectra, {len(files)} BOSS files", ours, {"astropy": by_astropy}, 1e-6)
 
 
+class Meter:
+    """Runs Python in a folder with a compilation cache of its own, and prints a table."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        print("\n| Process | Time | Peak memory |\n|---|--:|--:|")
+
+    def measure(
+        self, name: str, *arguments: str, repeats: int = 3, timed_inside: bool = False
+    ) -> None:
+        command, runs = [sys.executable, "-c", MEASURE, sys.executable, *arguments], []
+        settings = os.environ | {"XDG_CACHE_HOME": str(self.folder)}
+        for _ in range(repeats):
+            start = time.perf_counter()
+            *lines, memory = subprocess.check_output(command, cwd=self.folder, env=settings).split()
+            runs.append((float(lines[-1]) if timed_inside else time.perf_counter() - start, memory))
+        seconds, memory = min(runs)
+        print(f"| {name} | {duration(seconds)} | {int(memory) * 1024 / 1e6:,.0f} MB |", flush=True)
+
+
 def report() -> None:
-    print("\n| Process | Time | Peak memory |\n|---|--:|--:|")
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-
-        def measure(
-            name: str, *arguments: str, repeats: int = 3, timed_inside: bool = False
-        ) -> None:
-            runs = []
-            for _ in range(repeats):
-                start, command = (
-                    time.perf_counter(),
-                    [sys.executable, "-c", MEASURE, sys.executable, *arguments],
-                )
-                lines = subprocess.check_output(
-                    command, cwd=folder, env=os.environ | {"XDG_CACHE_HOME": scratch}
-                ).split()
-                runs.append(
-                    (
-                        float(lines[-2]) if timed_inside else time.perf_counter() - start,
-                        int(lines[-1]),
-                    )
-                )
-            print(
-                f"| {name} | {duration(min(runs)[0])} | {min(runs)[1] * 1024 / 1e6:,.0f} MB |",
-                flush=True,
-            )
-
+        measure = Meter(folder).measure
         spectra, _ = jaxml.quasar.simulate(250, wavelength=np.arange(1150, 1600))
         np.savetxt(folder / "in.csv", [spectra.wavelength, *spectra.flux], "%.6f", ",")
         measure("`import jax`", "-c", "import jax")

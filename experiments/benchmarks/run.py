@@ -7,6 +7,7 @@ import jax
 
 import fits
 import processes
+import releases
 import smoothers
 from harness import HEADER, limits, report
 
@@ -18,6 +19,7 @@ GROUPS = {
     "interfaces": [smoothers.interfaces, fits.interfaces],
     "scaling": [smoothers.scaling],
     "processes": [],
+    "releases": [],
 }
 
 if __name__ == "__main__":
@@ -35,3 +37,5 @@ if __name__ == "__main__":
                 report(case)
     if "processes" in chosen:
         processes.report()
+    if "releases" in chosen:
+        releases.report()

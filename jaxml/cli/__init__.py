@@ -11,6 +11,7 @@ import click
 
 from jaxml import __version__
 from jaxml.cli.continuum import continuum
+from jaxml.cli.deltas import deltas
 from jaxml.cli.fetch import fetch
 from jaxml.cli.smooth import smooth
 from jaxml.cli.train import train
@@ -22,7 +23,7 @@ _STOP_SIGNALS = [
 
 
 @click.group(
-    commands=[smooth, continuum, train, fetch],
+    commands=[smooth, continuum, train, deltas, fetch],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="jaxml")

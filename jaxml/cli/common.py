@@ -6,14 +6,16 @@ import re
 import warnings
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import partial, reduce
+from dataclasses import dataclass, fields
+from functools import cached_property, partial, reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 if TYPE_CHECKING:
-    from jaxml.io.reading import Source
+    from jaxml.io.reading import Reader
+    from jaxml.quasar import Corrections
 
 PATH = click.Path(path_type=Path, readable=False)
 CACHE_BYTES = 2**28  # past this, the programs that were used longest ago go
@@ -65,17 +67,76 @@ reading_options = options(
 )
 
 
-def read(
-    files: list[Path], layout: str | None, uncertainty: str | None, skip_bad: bool
-) -> tuple[list["Source"], list[str]]:
-    from jaxml.io.reading import read_sources
+mask_options = options(
+    click.option("--sky-mask", type=PATH, help="Ranges to mask, in picca's format."),
+    click.option("--bal", type=PATH, help="A catalogue of BAL troughs to mask."),
+    click.option("--dla", type=PATH, help="A catalogue of damped absorbers to mask and correct."),
+    click.option("--no-dust", is_flag=True, help="Do not allow for Galactic dust."),
+    click.option("--no-veto", is_flag=True, help="Keep what the survey's quality flags rule out."),
+)
 
-    sources, skipped = read_sources(
-        files, layout, uncertainty, skip_bad, partial(progress, doing="reading")
-    )
-    for complaint in skipped:
-        click.echo(f"skipped {complaint}", err=True)
-    return sources, skipped
+
+@dataclass
+class Inputs:
+    """What the options for reading and masking ask for."""
+
+    catalog: Path | None
+    layout: str | None
+    uncertainty: str | None
+    skip_bad: bool
+    sky_mask: Path | None = None
+    bal: Path | None = None
+    dla: Path | None = None
+    no_dust: bool = False
+    no_veto: bool = False
+
+    def find(self, paths: Iterable[Path]) -> list[Path]:
+        from jaxml.io.finding import find_files
+
+        return find_files(paths, self._lists)
+
+    @property
+    def _lists(self) -> list[Path]:
+        return list(filter(None, [self.catalog, self.sky_mask, self.bal, self.dla]))
+
+    @property
+    def described(self) -> dict[str, Any]:
+        """For an output's record of its settings."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: getattr(value, "name", value) for name, value in values.items() if value}
+
+    def everything(self, files: list[Path]) -> list[Path]:
+        from jaxml.io.finding import redshifts_beside
+
+        return [*files, *self._lists, *filter(None, map(redshifts_beside, files))]
+
+    def reader(self, **options: Any) -> "Reader":
+        from jaxml.io.catalog import Catalog
+        from jaxml.io.reading import Reader
+
+        options.setdefault("progress", partial(progress, doing="reading"))
+        catalog = Catalog(self.catalog) if self.catalog else None
+        return Reader(
+            catalog, self.layout, self.uncertainty, self.skip_bad, not self.no_veto, **options
+        )
+
+    @cached_property
+    def corrected(self) -> "Corrections":
+        from jaxml.quasar import Corrections
+
+        return Corrections(self.sky_mask, self.bal, self.dla, not self.no_dust)
+
+    def tell(self, reader: "Reader") -> None:
+        """Print what was skipped, and what the catalogues matched."""
+        if not (reader.count or reader.skipped):
+            return
+        for complaint in reader.skipped:
+            click.echo(f"skipped {complaint}", err=True)
+        if self.catalog:
+            click.echo(f"{self.catalog} matched {reader.matched} of {reader.count} spectra")
+        for name in ("bal", "dla"):
+            if path := getattr(self, name):
+                click.echo(f"{path} has absorbers in {self.corrected.counts[name]} spectra")
 
 
 def progress(items: Iterable[Any], doing: str) -> Iterable[Any]:

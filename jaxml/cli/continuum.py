@@ -1,13 +1,14 @@
 """`jaxml continuum`."""
 
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 import jaxml
-from jaxml.cli.common import PATH, read, reading_options, use_compilation_cache
+from jaxml.cli.common import PATH, Inputs, mask_options, reading_options, use_compilation_cache
 from jaxml.cli.fitting import COURSE_METHODS, chosen_settings, for_fitting, model_options
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 @click.option("--demo", is_flag=True, help="Run on 200 + 50 simulated spectra.")
 @click.option("--red-only", is_flag=True, help="Do not let the forest inform its own continuum.")
 @model_options
+@mask_options
 @reading_options
 def continuum(
     targets: tuple[Path, ...],
@@ -34,7 +36,6 @@ def continuum(
     cross_fit: bool,
     demo: bool,
     red_only: bool,
-    catalog: Path | None,
     **reading: Any,
 ) -> None:
     """Predict each quasar's continuum in the Lyman-α forest."""
@@ -49,48 +50,54 @@ def continuum(
     use_compilation_cache()
     from jaxml.cli import ownership
     from jaxml.cli.report import Report
-    from jaxml.io.finding import everything_read, find_files
-    from jaxml.io.reading import combine, require_one_grid, with_catalog
     from jaxml.io.staging import require_not_input, staged
     from jaxml.quasar.binning import resampled
 
-    files = [find_files(paths, catalog) for paths in (targets, train) if paths]
-    inputs = everything_read([file for group in files for file in group], catalog)
+    inputs = Inputs(**reading)
+    target_files, training_files = (
+        inputs.find(paths) if paths else [] for paths in (targets, train)
+    )
     earlier = ownership.report_files(output)
-    require_not_input(earlier, [*inputs, *filter(None, [saved])])
+    everything = inputs.everything([*target_files, *training_files])
+    require_not_input(earlier, [*everything, *filter(None, [saved])])
     ownership.require_replaceable(earlier)
     model = None if train or cross_fit or demo else _loaded(saved, settings)
     with staged(output) as draft, warnings.catch_warnings(record=True) as caught:
         warnings.filterwarnings("always", "too few training spectra")
-        training, truth = None, None
+        reader, training, truth = inputs.reader(), None, None
         if demo:
             simulated, truth = jaxml.quasar.simulate(250, snr=5, redshift=(2.5, 3.2))
-            spectra, training, truth = simulated[200:], simulated[:200], truth[200:]
+            batches: Iterable[jaxml.Spectra] = [simulated[200:]]
+            training, truth = simulated[:200], truth[200:]
         else:
-            groups = [read(group, **reading) for group in files]
-            require_one_grid([source for sources, _ in reversed(groups) for source in sources])
-            spectra, *rest = with_catalog([combine(*group) for group in groups], catalog)
-            training = rest[0] if rest else None
-
+            training = reader.read(training_files) if train else None
+            batches = [reader.read(target_files)] if cross_fit else reader.batches(target_files)
         if training is not None:
+            training = inputs.corrected(training)
             model = jaxml.quasar.fit_continuum(training, **for_fitting(settings))
-        if model is None:
-            options = for_fitting(settings)
-            prediction = jaxml.quasar.cross_fit(spectra, use_forest=not red_only, **options)
-        else:
-            prediction = model.predict(spectra, not red_only)
-        report = Report(draft, _described(settings, model, saved, red_only) | {"simulated": demo})
-        if truth is not None:
-            truth = resampled(spectra, truth, prediction.wavelength)
-        report.add(spectra, prediction, truth)
+
+        described = _described(settings, model, saved, red_only) | inputs.described
+        report = Report(draft, described | {"simulated": demo})
+        for spectra in map(inputs.corrected, batches):
+            if model is None:
+                reader.require_matches()
+                options = for_fitting(settings)
+                prediction = jaxml.quasar.cross_fit(spectra, use_forest=not red_only, **options)
+            else:
+                prediction = model.predict(spectra, not red_only)
+            if truth is not None:
+                truth = resampled(spectra, truth, prediction.wavelength)
+            report.add(spectra, prediction, truth)
+        reader.require_matches()
         lines = report.finish(
             **_training_summary(model, training),
-            skipped_files=[*spectra.skipped, *(training.skipped if training else ())],
+            skipped_files=reader.skipped,
             notes=sorted({str(warning.message) for warning in caught}),
         )
         stale = [path for path in earlier if not (draft / path.name).exists()]
     for path in stale:
         path.unlink()
+    inputs.tell(reader)
     click.echo("\n".join([*lines, f"wrote {output / 'index.html'} and the files beside it"]))
 
 

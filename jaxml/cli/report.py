@@ -30,6 +30,7 @@ class Report:
         self.front: list[plots.View] = []  # the first page waits for the summary
         self.page: list[plots.View] = []
         self.count = 0
+        self.flux_units: set[str] = set()
 
     def add(self, spectra: Spectra, prediction: Prediction, truth: Any = None) -> None:
         """`truth` has the true continua of simulated spectra, on the prediction's wavelengths."""
@@ -37,6 +38,7 @@ class Report:
         self.settings |= {"predict": predict, "band": prediction.band}
         self._tabulate(spectra, prediction)
         self._score(prediction, truth)
+        self.flux_units |= set(spectra.filled("flux_unit").tolist())
         self.left_out += prediction.left_out
         ends = [*predict, *self.settings["given"]]
         for view in plots.views(spectra, prediction, (min(ends), max(ends)), truth):
@@ -113,6 +115,7 @@ class Report:
             raise ValueError("no target can be predicted; {}: {}".format(*self.left_out[0]))
         errors = self._typical("squared", np.mean)
         summary = self.settings | {
+            "units": {"wavelength": "Angstrom", "flux": sorted(self.flux_units - {""})},
             "predicted": self.count,
             "errors_percent": self._typical("percent", np.median),
             "band_percent": self._typical("band", np.median)["width"],

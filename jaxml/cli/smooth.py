@@ -1,5 +1,6 @@
 """`jaxml smooth`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,15 +9,25 @@ import click
 import jaxml
 from jaxml.cli.common import (
     PATH,
+    Inputs,
     bandwidth_value,
     progress,
-    read,
     reading_options,
     use_compilation_cache,
 )
 
 _AUTO_CURVES = 256  # an automatic bandwidth comes from at most this many, evenly spread
-_SUFFIXES = ".csv", ".tsv", ".fits", ".fit", ".fts", ".txt", ".dat", ""  # the last three are CSV
+_SUFFIXES = (
+    ".csv",
+    ".tsv",
+    ".ecsv",
+    ".fits",
+    ".fit",
+    ".fts",
+    ".txt",
+    ".dat",
+    "",
+)  # the last 3 are CSV
 
 
 @click.command()
@@ -26,7 +37,7 @@ _SUFFIXES = ".csv", ".tsv", ".fits", ".fit", ".fts", ".txt", ".dat", ""  # the l
     "--output",
     required=True,
     type=PATH,
-    help="A .csv, .tsv or .fits file; .npy for .npy input.",
+    help="A .csv, .tsv, .ecsv or .fits file; .npy for .npy input.",
 )
 @click.option(
     "--bandwidth",
@@ -84,7 +95,7 @@ def smooth(
         raise click.UsageError("--x, --weights and .npy output go with .npy input")
     if not streaming and output.suffix.lower() not in _SUFFIXES:
         raise click.UsageError(
-            f"{output}: {output.suffix} cannot be written; end the name in .csv, .tsv or .fits"
+            f"{output}: {output.suffix} cannot be written; end the name in .csv, .ecsv or .fits"
         )
     if leave_out and bandwidth is not None:
         raise click.UsageError("--leave-out goes with --bandwidth auto")
@@ -93,7 +104,7 @@ def smooth(
     if grid is not None:
         _smooth_array(paths[0], grid, weights, output, settings)
     else:
-        _smooth_spectra(paths, catalog, reading, output, errors, settings)
+        _smooth_spectra(paths, Inputs(catalog, **reading), output, errors, settings)
 
 
 class _Settings(NamedTuple):
@@ -101,6 +112,14 @@ class _Settings(NamedTuple):
     leave_out: int
     robust: int
     design: dict[str, Any]
+
+    @property
+    def described(self) -> dict[str, Any]:
+        """For an output's header."""
+        unit = str(getattr(self.bandwidth, "unit", "Angstrom"))
+        width = float(getattr(self.bandwidth, "value", self.bandwidth))
+        known = {"bandwidth": width, "bandwidth_unit": unit, "robust": self.robust}
+        return {"jaxml": jaxml.__version__, **known, **self.design}
 
     def cross_validated(self, x: Any, y: Any, weights: Any) -> "_Settings":
         options = {"weights": weights, "leave_out": self.leave_out, **self.design}
@@ -115,42 +134,53 @@ class _Settings(NamedTuple):
 
 
 def _smooth_spectra(
-    paths: tuple[Path, ...],
-    catalog: Path | None,
-    reading: dict[str, Any],
-    output: Path,
-    errors: bool,
-    settings: _Settings,
+    paths: tuple[Path, ...], inputs: Inputs, output: Path, errors: bool, settings: _Settings
 ) -> None:
     from jaxml.io import writing
-    from jaxml.io.finding import everything_read, find_files
-    from jaxml.io.reading import combine, with_catalog
+    from jaxml.io.spool import Spool
     from jaxml.io.staging import require_not_input, staged
 
-    files = find_files(paths, catalog)
-    require_not_input([output], everything_read(files, catalog))
+    files = inputs.find(paths)
+    require_not_input([output], inputs.everything(files))
     with staged(output) as draft:
-        sources, skipped = read(files, **reading)
-        [spectra] = with_catalog([combine(sources, skipped)], catalog)
         if getattr(settings.bandwidth, "unit", None) == "Angstrom":
             settings = settings._replace(bandwidth=settings.bandwidth.value)
         elif settings.bandwidth is None:
-            some = spectra[:: -(-len(spectra) // _AUTO_CURVES)]
+            some = _sample(files, inputs)
             settings = settings.cross_validated(some.wavelength, some.flux, some.weights)
-        as_fits = writing.is_fits(output)
-        as_rows = all(source.layout == "rows" for source in sources) and not (
-            errors or as_fits or catalog
-        )
-        options = {"return_std": not as_rows, "absolute_weights": spectra.weights is not None}
-        result = settings.smooth(spectra.wavelength, spectra.flux, spectra.weights, **options)
-        if as_rows:
-            labelled = any(source.labelled for source in sources)
-            writing.append_rows(
-                draft, spectra.wavelength, result, spectra.ids if labelled else None
-            )
+        reader, spool = inputs.reader(), Spool(draft.parent)
+        bare = not (errors or inputs.catalog or writing.describes_itself(output))
+        for spectra in reader.batches(files):
+            with_errors = not (bare and reader.all_rows and len(files) == 1)
+            options = {"return_std": with_errors, "absolute_weights": spectra.weights is not None}
+            result = settings.smooth(spectra.wavelength, spectra.flux, spectra.weights, **options)
+            spool.add(spectra, *(result if with_errors else (result, result[:0])))
+        reader.require_matches()
+        if bare and reader.all_rows:
+            for about, columns in spool:
+                ids = about.ids if reader.labelled else None
+                writing.append_rows(draft, columns["wavelength"], columns["flux"], ids)
         else:
-            writing.write_smoothed(draft, spectra, *result)
-    click.echo(f"smoothed {len(spectra)} spectra into {output}")
+            writing.write_smoothed(draft, spool, settings.described | inputs.described)
+    inputs.tell(reader)
+    click.echo(f"smoothed {reader.count} spectra into {output}")
+
+
+def _sample(files: list[Path], inputs: Inputs) -> "jaxml.Spectra":
+    """Evenly spread over the files. Whenever it grows too large, every other one goes."""
+    from jaxml.io.spectra import stack
+
+    kept: list[jaxml.Spectra] = []
+    stride, count = 1, 0
+    reader = replace(inputs, catalog=None).reader()
+    for batch in reader.batches(files[:: -(-len(files) // _AUTO_CURVES)]):
+        for row in range(len(batch)):
+            if (count + row) % stride == 0:
+                kept.append(batch[row])
+            if len(kept) > _AUTO_CURVES:
+                kept, stride = kept[::2], 2 * stride
+        count += len(batch)
+    return stack(kept)
 
 
 def _smooth_array(
@@ -161,7 +191,7 @@ def _smooth_array(
     settings: _Settings,
 ) -> None:
     from jaxml.io import npy
-    from jaxml.io.reading import about
+    from jaxml.io.complaints import about
     from jaxml.io.staging import require_not_input, staged
 
     require_not_input([output], [file for file in (path, grid, weights) if file])

@@ -1,161 +1,149 @@
-"""Redshifts from a catalogue, by identifier."""
+"""Match spectra to a catalogue's rows, and take its redshifts and its word on them."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from itertools import islice
+from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from jaxml.io import identifiers
-from jaxml.io.columns import holds_spectra
-from jaxml.io.fits import column_names, read_numbers, sdss_id
-from jaxml.io.fits_files import is_fits, open_fits
-from jaxml.io.headings import ROLES, heading, simple_name
-from jaxml.io.text import Row, Table, is_number
+from jaxml.io import identifiers, quality
+from jaxml.io.catalog_files import REDSHIFTS, read_columns
+from jaxml.io.complaints import CatalogError, about
+from jaxml.io.sdss import G_PER_EBV
+from jaxml.io.spectra import PER_SPECTRUM, Spectra
 
-_SDSS_KEYS = ("plate", "mjd", "fiberid")
-_KEYS = (*_SDSS_KEYS, "targetid", "id")
-_NEEDS = "a catalogue needs a Z column, and TARGETID, or PLATE, MJD and FIBERID, or ID"
 _HIGHEST = 15  # past any measured redshift, and brighter than a survey's magnitudes
+_FARTHEST = 5 / 3600  # degrees between two positions of one object
 
 
-@dataclass
-class Catalog:
-    """An id may be a file's name, with as much or as little of its folder as tells it apart."""
+class _Index:
+    def __init__(self, keys: np.ndarray) -> None:
+        """`keys` has a row for each of the catalogue's, and perhaps several keys in each."""
+        places = np.flatnonzero(keys > 0)
+        places = places[keys.ravel()[places].argsort(kind="stable")]
+        self.keys, self.rows = keys.ravel()[places].astype(np.int64), places // keys[0].size
 
-    by_name: dict[str, float] = field(default_factory=dict)
-    by_ending: dict[str, float] = field(default_factory=dict)  # of names that have a folder
+    def __getitem__(self, key: Any) -> list[int]:
+        if not re.fullmatch(r"\d{1,19}", str(key)) or int(key) >= 2**63:
+            return []
+        first, past = (self.keys.searchsorted(int(key), side) for side in ("left", "right"))
+        return self.rows[first:past].tolist()
 
-    def add(self, name: str, z: float) -> None:
-        """Entries that disagree about one object give it inf, an error if it is used."""
-        whole, *shorter = _endings(name)
-        for known, key in ((self.by_name, whole), *((self.by_ending, key) for key in shorter)):
-            if z > -1 and abs(known.setdefault(key, z) - z) > 1e-6:
-                known[key] = np.inf
 
-    def redshifts(self, ids: Sequence[str]) -> np.ndarray:
-        """NaN for those that it does not list."""
-
-        def find(name: str) -> float:
-            whole, *shorter = _endings(name)
-            found = [self.by_name.get(whole), self.by_ending.get(whole)]
-            z = next(
-                (z for z in [*found, *map(self.by_name.get, shorter)] if z is not None), np.nan
-            )
-            if z == np.inf:
-                raise ValueError(f"it gives {name} more than one redshift")
-            if z > _HIGHEST:
-                raise ValueError(
-                    f"it gives {name} a redshift of {z:g}; is that column a magnitude?"
-                )
-            return z
-
-        return np.array(list(map(find, ids)))
+def _observation(plate: Any, mjd: Any, fibre: Any) -> Any:
+    plate, mjd, fibre = (np.asarray(part, np.int64) for part in (plate, mjd, fibre))
+    return np.where(
+        (plate > 0) & (fibre >= 0) & (fibre < 2**20), plate << 40 | mjd << 20 | fibre, 0
+    )
 
 
 def _endings(name: str) -> list[str]:
     """An identifier without a file's suffix, and then without each of its folders in turn."""
-    plain = re.sub(r"(\.(fits?|fts|e?csv|tsv|txt|dat|gz))+$", "", name.strip().lower())
+    plain = re.sub(r"(\.(fits?|fts|e?csv|tsv|txt|dat|gz|fz))+$", "", name.strip().lower())
     parts = re.split(r"[/\\]", plain)
     return ["/".join(parts[start:]) for start in range(len(parts))]
 
 
-def read_catalog(path: Path) -> Catalog:
-    columns = _fits_columns(path) if is_fits(path) else _text_columns(path)
-    keys = []
-    if set(_SDSS_KEYS) <= set(columns):
-        keys.append(
-            [sdss_id(*map(_whole, row)) for row in zip(*map(columns.get, _SDSS_KEYS), strict=True)]
-        )
-    if "targetid" in columns:
-        keys.append([str(_whole(value)) for value in columns["targetid"]])
-    if "id" in columns:
-        keys.append([identifiers.from_cell(str(value)) for value in columns["id"]])
-    if not keys:
-        raise ValueError(_NEEDS)
-    if not len(columns["redshift"]):
-        raise ValueError("the catalogue has a header but no rows")
-    catalog = Catalog()
-    for names in keys:
-        for name, z in zip(names, columns["redshift"].tolist(), strict=True):
-            catalog.add(name, z)
-    return catalog
+class Catalog:
+    def __init__(self, path: Path, roles: dict[str, str] = REDSHIFTS) -> None:
+        with about(path):
+            self.path, self.columns = path, (columns := read_columns(path, roles))
+        self.indexes: dict[str, _Index] = {
+            role: _Index(columns[role])
+            for role in ("targetid", "thing_id", "catalogid")
+            if role in columns
+        }
+        for triple in (("plate", "mjd", "fiberid"), ("plates", "mjds", "fiberids")):
+            if set(triple) <= columns.keys():
+                self.indexes[triple[0]] = _Index(_observation(*(columns[r] for r in triple)))
+        # An id may be a file's name, with as much or as little of its folder as tells it apart.
+        self.by_name: dict[str, list[int]] = defaultdict(list)
+        self.by_ending: dict[str, list[int]] = defaultdict(list)
+        for row, name in enumerate(columns.get("id", ())):
+            whole, *shorter = _endings(identifiers.from_ascii(str(name)))
+            self.by_name[whole].append(row)
+            for ending in shorter:
+                self.by_ending[ending].append(row)
+
+    def rows(self, spectra: Spectra) -> list[list[int]]:
+        """For each spectrum: the rows for that observation or, failing those, for its object."""
+        fields = (spectra.filled(name).tolist() for name in ("ids", "object_id", "ra", "dec"))
+        return list(map(self._rows, *fields))
+
+    def _rows(self, name: str, thing: str, ra: float, dec: float) -> list[int]:
+        def among(role: str, key: Any) -> list[int]:
+            return self.indexes[role][key] if role in self.indexes else []
+
+        whole, *shorter = _endings(name)
+        parts = re.fullmatch(r"spec-(\d{1,6})-(\d{1,6})-(\d{1,18})", [whole, *shorter][-1])
+        key = _observation(*map(int, parts.groups())) if parts else ""
+        options = [among("targetid", name), among("plate", key), among("plates", key)]
+        options += [self.by_name.get(whole, []), self.by_ending.get(whole, [])]
+        if rows := next(filter(None, [*options, *map(self.by_name.get, shorter)]), None):
+            return rows
+        rows = among("thing_id", thing) or among("catalogid", thing) or among("targetid", thing)
+        if {"ra", "dec"} <= self.columns.keys():  # THING_ID changes from release to release
+            east = ((self.columns["ra"][rows] - ra + 180) % 360 - 180) * np.cos(np.radians(dec))
+            far = np.hypot(east, self.columns["dec"][rows] - dec) > _FARTHEST
+            rows = np.compress(~far, rows).tolist()
+        if parts and "mjd" in self.columns:
+            return [row for row in rows if self.columns["mjd"][row] == int(parts[2])] or rows
+        return rows
+
+    def applied(self, spectra: Spectra, vouches: bool = True) -> Spectra:
+        """With its redshifts, positions and extinctions, for the spectra that it lists."""
+        fields = {name: spectra.filled(name).tolist() for name in PER_SPECTRUM}
+        changed = {"redshift", "in_catalog"}
+        for number, rows in enumerate(self.rows(spectra)):
+            if (row := self._best(spectra.ids[number], rows)) is not None:
+                entry = {role: column[row].tolist() for role, column in self.columns.items()}
+                said = _said(entry) | {"veto": self._veto(entry, fields["veto"][number], vouches)}
+                for name, value in said.items():
+                    fields[name][number] = value
+                changed |= said.keys()
+        return replace(spectra, **{name: fields[name] for name in changed})
+
+    def _best(self, name: str, rows: list[int]) -> int | None:
+        z = self.columns["redshift"]
+        rows = [row for row in rows if z[row] > -1]
+        if "primary" in self.columns:
+            rows = [row for row in rows if self.columns["primary"][row] > 0] or rows
+        if not rows:
+            return None
+        if np.ptp(z[rows]) > 1e-6:
+            raise CatalogError(f"{self.path}: it gives {name} more than one redshift")
+        if z[rows[0]] > _HIGHEST:
+            raise CatalogError(
+                f"{self.path}: it gives {name} a redshift of {z[rows[0]]:g}; is that column a"
+                " magnitude?"
+            )
+        return rows[0]
+
+    def _veto(self, entry: dict[str, Any], own: str, vouches: bool) -> str:
+        """A catalogue of quasars vouches for what it lists. A pipeline's lists everything."""
+        if entry.get("is_quasar", 1) <= 0:
+            return "the catalogue says that it is no quasar"
+        from_pipeline = {"zwarn", "class"} <= entry.keys() and "afterburner" not in entry
+        if vouches and not from_pipeline:
+            return ""
+        status, zwarn = (int(np.nan_to_num(entry.get(role, 0))) for role in ("status", "zwarn"))
+        fibre = own if own.startswith(quality.FIBRE) else quality.fibre_veto(status)
+        return fibre or quality.redshift_veto(zwarn, entry.get("class", ""))
 
 
-def is_catalog(path: Path) -> bool:
-    """Whether a text table's header lists objects rather than pixels."""
-    headers = [row.cells for row in _first_rows(Table(path))]
-    if any(holds_spectra(list(map(heading, cells))) for cells in headers):
-        return False
-    lists = [cells for cells in headers if len(cells) > 1 and not any(map(is_number, cells))]
-    return any(_role(cell) or simple_name(cell) == "ra" for cells in lists for cell in cells)
-
-
-def _places(names: Sequence[str]) -> dict[str, int]:
-    """The column for each role. Among magnitudes, z is one of them."""
-    places = {role: j for j, name in reversed(list(enumerate(names))) if (role := _role(name))}
-    simple = list(map(simple_name, names))
-    if "redshift" in simple:
-        places["redshift"] = simple.index("redshift")
-    elif "redshift" in places and len(places) > 1:
-        among_bands = len({"u", "g", "r", "i"} & set(simple)) > 1
-        if among_bands or simple.count("z") > 1 or "mag" in names[places["redshift"]].lower():
-            raise ValueError("its z column may be a magnitude; name the right column 'redshift'")
-    return places
-
-
-def _role(name: str) -> str:
-    name = {"fiber": "fiberid", "fibre": "fiberid"}.get(simple_name(name), simple_name(name))
-    role = name if name in _KEYS else ROLES.get(name, "")
-    return role if role in (*_KEYS, "redshift") else ""
-
-
-def _whole(value: Any) -> int:
-    match = re.fullmatch(r"\s*(-?\d+|\d{1,3}(?:[,.\s]\d{3})+)\s*|\s*(\d{1,9})[.,]0*\s*", str(value))
-    if not match:
-        raise ValueError(
-            f"the identifier {value!r} is not a whole number; a spreadsheet may have rounded it"
-        )
-    return int(re.sub(r"[,.\s]", "", match[1] or match[2]))
-
-
-def _fits_columns(path: Path) -> dict[str, Any]:
-    with open_fits(path) as file:
-        for hdu in file:
-            names = column_names(hdu)
-            if "redshift" in (places := _places(names)):
-                rows = hdu.read(columns=[names[j] for j in places.values()], lower=True)
-                columns = {role: rows[names[j]] for role, j in places.items()}
-                redshift = read_numbers(hdu, places["redshift"], columns["redshift"])
-                return columns | {"redshift": redshift}
-    raise ValueError(_NEEDS)
-
-
-def _first_rows(table: Table) -> list[Row]:
-    lines = sorted(table.lines[:50] + table.comments)
-    return [table.split(number, line.rstrip(",; \t")) for number, line in lines]
-
-
-def _text_columns(path: Path) -> dict[str, Any]:
-    table = Table(path)
-    for header in _first_rows(table):
-        places, width = _places(header.cells), len(header.cells)
-        if "redshift" in places and len(places) > 1:
-            first = sum(number <= header.line for number, _ in table.lines)
-            first += any(_is_units(row.cells, places) for row in islice(table.rows(first), 1))
-            rows = [row.cells for row in table.body(first, width)]
-            columns: dict[str, Any] = {role: [row[j] for row in rows] for role, j in places.items()}
-            return columns | {"redshift": table.numbers(first, width, [places["redshift"]])[:, 0]}
-    raise ValueError(_NEEDS)
-
-
-def _is_units(cells: list[str], places: dict[str, int]) -> bool:
-    """A row of units or rules names no object, or has no redshift but a bracket or dashes."""
-    empty = {
-        role: j >= len(cells) or bool(re.fullmatch(r"[-=_\s]*|\s*[(\[]\D*[)\]]\s*", cells[j]))
-        for role, j in places.items()
+def _said(entry: dict[str, Any]) -> dict[str, Any]:
+    """The fields of `Spectra` that a catalogue's row settles."""
+    said = {
+        name: entry[name]
+        for name in ("redshift", "ra", "dec")
+        if not np.isnan(entry.get(name, np.nan))
     }
-    return not any(map(is_number, cells)) and (empty.pop("redshift") or all(empty.values()))
+    if np.shape(entry.get("extinction", 0)) == (5,):
+        entry = {"ebv": entry["extinction"][1] / G_PER_EBV} | entry
+    said |= {name: entry[name] for name in ("ebv", "zwarn") if entry.get(name, -1) >= 0}
+    things = [
+        entry[role] for role in ("targetid", "thing_id", "catalogid") if entry.get(role, 0) > 0
+    ]
+    return said | {"in_catalog": True} | ({"object_id": str(things[0])} if things else {})

@@ -10,7 +10,8 @@ from jaxml.io.headings import MASKS, NOISES, Heading, angstroms_per, noise_scale
 from jaxml.io.spectra import Spectra, inverse_variance, stack
 
 UNCERTAINTIES = ("error", "ivar", "none")
-TEXT_ROLES = ("id", "repeat")
+TEXT_ROLES = ("id", "repeat", "object_id")
+_ABOUT = ("object_id", "ra", "dec", "ebv")
 UNUSED = "unused"  # the role of an unknown column that cannot be the noise
 
 
@@ -54,13 +55,21 @@ def from_columns(headings: Sequence[Heading], values: Mapping[int, Any], label: 
             bad = _bad_pixels(role, mask.reshape(len(flux), -1) if flux.ndim > 1 else mask)
             flux = np.where(bad, np.nan, flux)
             weights = None if weights is None else np.where(bad, 0, weights)
+    by_role = {column.role: column for column in headings}
+    about = {role: np.asarray(found[role]) for role in _ABOUT if role in found}
+    about |= {r: in_degrees(about[r], by_role[r].unit) for r in about.keys() & {"ra", "dec"}}
+    if unit := by_role["flux"].unit:
+        about["flux_unit"] = np.broadcast_to(unit, len(flux))
     if flux.ndim == 1:
-        return _by_spectrum(wavelength, flux, weights, found, label)
+        return _by_spectrum(wavelength, flux, weights, found, about, label)
     shared = np.array_equal(wavelength[1:], wavelength[:-1])
     ids = found.get("id", identifiers.numbered(label, len(flux)) if len(flux) > 1 else [label])
-    return Spectra(
-        wavelength[0] if shared else wavelength, flux, weights, found.get("redshift"), ids
-    )
+    wavelength = wavelength[0] if shared else wavelength
+    return Spectra(wavelength, flux, weights, found.get("redshift"), ids, (), **about)
+
+
+def in_degrees(angles: np.ndarray, unit: str | None) -> np.ndarray:
+    return np.degrees(angles) if str(unit).lower().startswith("rad") else angles
 
 
 def _pixels(headings: Mapping[str, Heading], found: Mapping[str, Any]) -> tuple[Any, Any, Any]:
@@ -98,19 +107,28 @@ def _bad_pixels(role: str, mask: np.ndarray) -> np.ndarray:
 
 
 def _by_spectrum(
-    wavelength: np.ndarray, flux: np.ndarray, weights: Any, found: Mapping[str, Any], label: str
+    wavelength: np.ndarray,
+    flux: np.ndarray,
+    weights: Any,
+    found: Mapping[str, Any],
+    about: Mapping[str, Any],
+    label: str,
 ) -> Spectra:
     groups: dict[tuple[str, Any], list[int]] = {}
-    keys = zip(*(found.get(role, [label] * len(flux)) for role in TEXT_ROLES), strict=True)
-    for index, key in enumerate(keys):
+    names = found.get("id", found.get("object_id", [label] * len(flux)))
+    for index, key in enumerate(zip(names, found.get("repeat", names), strict=True)):
         groups.setdefault(key, []).append(index)
+
+    def one(name: str, rows: np.ndarray, z: Any) -> Spectra:
+        own = {role: values[rows[0]] for role, values in about.items()}
+        noise = None if weights is None else weights[rows]
+        return Spectra(wavelength[rows], flux[rows], noise, z, name, **own)
+
     return stack(
         [
-            Spectra(
-                wavelength[rows], flux[rows], None if weights is None else weights[rows], z, [name]
-            )
+            one(name, *part)
             for (name, _), group in groups.items()
-            for rows, z in _by_redshift(name, np.array(group), found.get("redshift"))
+            for part in _by_redshift(name, np.array(group), found.get("redshift"))
         ]
     )
 

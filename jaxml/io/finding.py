@@ -7,27 +7,37 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from jaxml.io import fits, fits_files
-from jaxml.io.catalog import is_catalog
+from jaxml.io.catalog_files import is_catalog
+from jaxml.io.complaints import PathLike
 from jaxml.io.tables import read_table
 
-PathLike = str | os.PathLike[str]
 _SUFFIXES = (*fits_files.SUFFIXES, ".csv", ".tsv", ".txt", ".dat", ".ecsv")
 _UNREADABLE = (".fz", ".csv.gz", ".tsv.gz", ".txt.gz", ".dat.gz")  # refused, rather than missed
+_DESI_SPECTRA = re.compile(r"(coadd|spectra)-(.+)\.fits(?:\.gz|\.fz)?")
+_DESI_OTHERS = "redrock|zbest|rrmodel|qso_qn|qso_mgii|emline|zmtl|hpixexp|tile-qa|tilepix"
+_SURVEY_SPECTRA = re.compile(r"(coadd|spectra|spec)-.+\.fits(\.gz|\.fz)?")
 
 
-def find_files(paths: PathLike | Iterable[PathLike], catalog: PathLike | None = None) -> list[Path]:
-    """Each file once, in the order given; a folder's or a pattern's in the order of their names."""
+def find_files(paths: Iterable[PathLike], lists: Iterable[PathLike] = ()) -> list[Path]:
+    """Each file once, in the order given; a folder's or a pattern's in the order of their names.
+
+    `lists` are catalogues and the like, which a folder of spectra may also hold.
+    """
     files: dict[Path, Path] = {}
-    named_catalog = Path(catalog).resolve() if catalog else None
-    for given in map(Path, [paths] if isinstance(paths, (str, os.PathLike)) else paths):
+    catalogs = {Path(path).resolve() for path in lists}
+
+    def sifted(found: Iterable[Path]) -> list[Path]:
+        candidates = _without_desi_others(sorted(found))
+        return [p for p in candidates if not _is_other(p) and p.resolve() not in catalogs]
+
+    for given in map(Path, paths):
         found = [given]
         if given.is_dir():
             suffixes = _SUFFIXES + _UNREADABLE
-            found = [path for path in given.iterdir() if path.name.lower().endswith(suffixes)]
+            found = sifted(p for p in given.iterdir() if p.name.lower().endswith(suffixes))
+            found = found or sifted(_survey_files_below(given))
         elif not given.exists():
-            found = [Path(match) for match in glob.glob(os.path.expanduser(given), recursive=True)]
-        if found != [given]:
-            found = [p for p in sorted(found) if p.resolve() != named_catalog and not _is_other(p)]
+            found = sifted(map(Path, glob.glob(os.path.expanduser(given), recursive=True)))
         if not found:
             raise ValueError(
                 f"{given}: {'the folder holds no spectra' if given.is_dir() else 'no such file'}"
@@ -35,7 +45,33 @@ def find_files(paths: PathLike | Iterable[PathLike], catalog: PathLike | None = 
         files.update({path.resolve(): path for path in found})
     if not files:
         raise ValueError("paths is empty; name at least one file")
-    return list(files.values())
+    return _without_desi_others(list(files.values()))  # the shell may have expanded a pattern
+
+
+def _survey_files_below(top: Path) -> Iterable[Path]:
+    visited = set()
+    for folder, inner, names in os.walk(top, followlinks=True):  # releases are full of links
+        visited.add(os.path.realpath(folder))
+        inner[:] = sorted(
+            name
+            for name in inner
+            if not name.startswith(".") and os.path.realpath(Path(folder, name)) not in visited
+        )
+        yield from (Path(folder, name) for name in names if _SURVEY_SPECTRA.fullmatch(name))
+
+
+def _without_desi_others(files: list[Path]) -> list[Path]:
+    """Beside a coadd lie the pipeline's other results, and the exposures that it was made from."""
+    desi = {path: m.groups() for path in files if (m := _DESI_SPECTRA.fullmatch(path.name))}
+    folders = {path.parent for path in desi}
+    coadds = {(path.parent, group) for path, (kind, group) in desi.items() if kind == "coadd"}
+
+    def is_wanted(path: Path) -> bool:
+        if path in desi:
+            return desi[path][0] == "coadd" or (path.parent, desi[path][1]) not in coadds
+        return not (re.match(rf"({_DESI_OTHERS})-", path.name) and path.parent in folders)
+
+    return list(filter(is_wanted, files))
 
 
 def _is_other(path: Path) -> bool:
@@ -43,7 +79,7 @@ def _is_other(path: Path) -> bool:
     name = path.name.lower()
     if path.is_dir() or name.startswith((".", "~$")):  # hidden, or a spreadsheet's lock
         return True
-    if not re.search(r"catalog|^(redrock|zbest|readme)", name):
+    if not re.search(rf"catalog|^({_DESI_OTHERS}|readme|spall|zall|zpix|dr\d+q)", name):
         return False
     try:
         if fits_files.is_fits(path):
@@ -51,16 +87,18 @@ def _is_other(path: Path) -> bool:
         if name.startswith("readme"):
             read_table(path, None, "none", "")
             return False
-        return is_catalog(path)
+        return name.startswith("hpixexp") or is_catalog(path)
     except (ValueError, OSError):  # reading it will say what is wrong
         return name.startswith("readme")
 
 
-def redrock_beside(path: Path) -> Path | None:
+def redshifts_beside(path: Path) -> Path | None:
     """The file with a DESI coadd's redshifts."""
-    redrock = path.with_name(path.name.replace("coadd-", "redrock-", 1))
-    return redrock if fits_files.is_fits(path) and redrock != path and redrock.exists() else None
-
-
-def everything_read(files: list[Path], catalog: Path | None) -> list[Path]:
-    return [*files, *filter(None, [catalog, *map(redrock_beside, files)])]
+    if not (match := _DESI_SPECTRA.search(path.name)):
+        return None
+    names = (
+        f"{path.name[: match.start()]}{kind}-{match[2]}.fits{packing}"
+        for kind in ("redrock", "zbest")
+        for packing in ("", ".gz", ".fz")
+    )
+    return next((other for other in map(path.with_name, names) if other.exists()), None)

@@ -8,7 +8,8 @@ _NAMES = {
     "wavelength": "wavelength wavelengths wave lambda lam wl wav λ x angstrom",
     "loglam": "loglam logwave loglambda",
     "flux": "flux fluxes f flam flambda fluxdensity y",
-    "error": "error errors err sigma sig std uncertainty unc noise fluxerr fluxerror eflux",
+    "error": "error errors err sigma sig std uncertainty unc noise fluxerr fluxerror eflux"
+    " errflux errorflux fluxsigma fluxstd staterr",
     "ivar": "ivar invvar inversevariance invvariance fluxivar weight weights",
     "variance": "variance var fluxvar",
     "mask": "mask masks pixmask pixelmask fluxmask flag flags quality qual dq",
@@ -17,6 +18,10 @@ _NAMES = {
     "redshift": "z redshift",
     "id": "id name object spectrum targetid file filename",
     "repeat": "repeat",
+    "object_id": "objectid thingid",
+    "ra": "ra targetra",
+    "dec": "dec targetdec",
+    "ebv": "ebv",
 }
 ROLES = {name: role for role, names in _NAMES.items() for name in names.split()}
 MASKS = ("mask", "bad", "good")
@@ -64,7 +69,7 @@ def stated_unit(line: str) -> str:
 
 def is_unit(cell: str) -> bool:
     text = cell.strip("()[] ")
-    return bool(re.fullmatch(_LENGTH, text.lower()) or (text[-1:].isalpha() and _parsed(text)))
+    return bool(re.fullmatch(_LENGTH, text.lower()) or (text[-1:].isalpha() and parsed_unit(text)))
 
 
 def angstroms_per(unit: str) -> float:
@@ -74,7 +79,7 @@ def angstroms_per(unit: str) -> float:
         text = re.sub(rf"\b({spellings})\b", name, text)
     if text in ("", "Angstrom"):
         return 1.0
-    parsed = _parsed(text) or _parsed(text.removesuffix("s"))
+    parsed = parsed_unit(text) or parsed_unit(text.removesuffix("s"))
     if parsed is None or not parsed.is_equivalent("m"):
         raise ValueError(
             f"the wavelengths are marked {unit!r}, which is not a unit of length; convert them to Å"
@@ -88,7 +93,7 @@ def noise_scale(noise: Heading, flux: Heading) -> float:
     remark = re.fullmatch(r"(1-?)?(sigma|σ)|rms|std|sd|stat|-*", ours)
     if remark or ours == theirs or (not theirs and ours not in ("%", "percent")):
         return 1.0
-    own, wanted = _parsed(noise.unit), _parsed(flux.unit)
+    own, wanted = parsed_unit(noise.unit), parsed_unit(flux.unit)
     if own and wanted and own.is_equivalent(wanted ** NOISES[noise.role]):
         return float(own.to(wanted ** NOISES[noise.role]))
     if noise.role != "error" and not (own and wanted):  # a squared unit is spelt in many ways
@@ -99,11 +104,12 @@ def noise_scale(noise: Heading, flux: Heading) -> float:
     )
 
 
-def _parsed(text: str) -> Any:
+def parsed_unit(text: str) -> Any:
     from astropy import units
 
     with warnings.catch_warnings(action="ignore", category=units.UnitsWarning):
-        try:
+        try:  # astropy's A is the ampere
+            text = re.sub(r"\b(A|Ang|Å|[aA]ngstroms?)\b", "Angstrom", text).replace("ergs", "erg")
             return units.Unit(text) if text.strip() else None
         except (ValueError, TypeError):
             return None

@@ -26,7 +26,7 @@ def file_labels(files: Sequence[Path]) -> list[str]:
 
 
 def _bare(path: Path) -> Path:
-    return (path.with_suffix("") if path.suffix.lower() == ".gz" else path).with_suffix("")
+    return (path.with_suffix("") if path.suffix.lower() in (".gz", ".fz") else path).with_suffix("")
 
 
 def plain(name: str) -> str:

@@ -1,149 +1,185 @@
-"""`read_spectra`: files, folders and patterns to one batch."""
+"""`read_spectra`, and the reader beneath it, which can also go a batch at a time."""
 
-import errno
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from jaxml.arrays import choose
-from jaxml.io.catalog import read_catalog
+from jaxml.io.catalog import Catalog
 from jaxml.io.columns import UNCERTAINTIES
-from jaxml.io.finding import PathLike, find_files, redrock_beside
+from jaxml.io.complaints import CatalogError, PathLike, about
+from jaxml.io.finding import find_files, redshifts_beside
 from jaxml.io.fits import read_fits
 from jaxml.io.fits_files import is_fits
+from jaxml.io.from_specutils import from_specutils, is_spectrum
 from jaxml.io.identifiers import file_labels
-from jaxml.io.scratch import ScratchError
 from jaxml.io.spectra import Spectra, stack
 from jaxml.io.tables import LAYOUTS, read_table
 
-_MACHINE_FAULTS = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
-
-
-class Source(NamedTuple):
-    path: Path
-    spectra: Spectra
-    layout: str  # "rows", "columns" or "fits"
-    labelled: bool = False  # whether a table of rows had a column of names
+_BATCH_PIXELS = 2**21
 
 
 def read_spectra(
-    paths: PathLike | Iterable[PathLike],
+    paths: Any,
     *,
     catalog: PathLike | None = None,
     layout: str | None = None,
     uncertainty: str | None = None,
     skip_bad: bool = False,
 ) -> Spectra:
-    """Read SDSS, BOSS and DESI FITS files and text tables into one batch, without resampling.
+    """Read the surveys' files, FITS tables and images, and text into one batch, without resampling.
 
     Args:
-        paths: Files, folders or glob patterns.
+        paths: Files, folders or glob patterns; or specutils `Spectrum` objects.
         catalog: A FITS or CSV table whose redshifts replace the files' own.
         layout: "rows" (wavelengths first, then a spectrum per row) or "columns", for text tables
             that could be either.
-        uncertainty: "error", "ivar" or "none": what a text table's unnamed third column holds.
+        uncertainty: "error", "ivar" or "none": what a table's unnamed third column holds.
         skip_bad: Pass over unreadable files, and list them in `.skipped`.
 
     Raises:
         ValueError: Naming the file, the place and the cause.
     """
-    sources, skipped = read_sources(find_files(paths, catalog), layout, uncertainty, skip_bad)
-    return with_catalog([combine(sources, skipped)], catalog)[0]
-
-
-@contextmanager
-def about(path: PathLike) -> Iterator[None]:
-    """Put the file's name in front of any complaint that is about the file, not the machine."""
-    try:
-        yield
-    except (OSError, ValueError) as error:
-        if isinstance(error, ScratchError) or getattr(error, "errno", None) in _MACHINE_FAULTS:
-            raise
-        raise ValueError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
-
-
-def read_sources(
-    files: list[Path],
-    layout: str | None,
-    uncertainty: str | None,
-    skip_bad: bool,
-    progress: Callable[[Any], Iterable[Any]] = iter,
-) -> tuple[list[Source], list[str]]:
-    """What each file holds, and the complaints about those that were skipped."""
-    for name, value, options in (
-        ("layout", layout, LAYOUTS),
-        ("uncertainty", uncertainty, UNCERTAINTIES),
-    ):
-        if value is not None:
-            choose(name, value, dict.fromkeys(options))
-    sources, skipped = [], []
-    for path, label in progress(list(zip(files, file_labels(files), strict=True))):
-        try:
-            sources.append(_read_file(path, layout, uncertainty, label))
-        except ValueError as error:
-            if not skip_bad:
-                raise
-            skipped.append(str(error))
-    if not sources:
-        raise ValueError(f"no file could be read; the first is {skipped[0]}")
-    return sources, skipped
-
-
-def _read_file(path: Path, layout: str | None, uncertainty: str | None, label: str) -> Source:
-    with about(path):
-        if not is_fits(path):
-            return Source(path, *read_table(path, layout, uncertainty, label))
-        spectra = read_fits(path, uncertainty, label)
-    return Source(path, with_catalog([spectra], redrock_beside(path))[0], "fits")
-
-
-def combine(sources: list[Source], skipped: list[str]) -> Spectra:
-    require_one_grid(sources)
-    by_noise = {source.spectra.weights is None: source.path for source in sources}
-    if len(by_noise) > 1:
-        raise ValueError(
-            f"{by_noise[True]}: it has no errors, but {by_noise[False]} has; read them separately"
+    is_one = isinstance(paths, str | os.PathLike) or is_spectrum(paths)
+    given: list[Any] = [paths] if is_one else list(paths)
+    reader = Reader(Catalog(Path(catalog)) if catalog else None, layout, uncertainty, skip_bad)
+    if given and all(map(is_spectrum, given)):
+        parts = [from_specutils(one, str(number)) for number, one in enumerate(given, 1)]
+        spectra = stack(
+            [reader.accepted(f"spectrum {p.ids[0]}", reader.described(p)) for p in parts]
         )
-    spectra = stack([source.spectra for source in sources])
-    return replace(spectra, skipped=tuple(skipped)) if skipped else spectra
+    else:
+        spectra = reader.read(find_files(given, [catalog] if catalog else []))
+    reader.require_matches()
+    return spectra
 
 
-def require_one_grid(sources: list[Source]) -> None:
-    """Tables with a spectrum per row come from one pipeline, so differing grids are a mistake."""
-    tables = [source for source in sources if source.layout == "rows"]
-    for table in tables[1:]:
-        ours, theirs = table.spectra.wavelength, tables[0].spectra.wavelength
+@dataclass
+class Reader:
+    """It remembers what it has read, so as to hold all of one run's files to the same rules."""
+
+    catalog: Catalog | None = None
+    layout: str | None = None
+    uncertainty: str | None = None
+    skip_bad: bool = False
+    vetoes: bool = True
+    progress: Callable[[Any], Iterable[Any]] = iter
+    wanted: Callable[[Spectra], np.ndarray] | None = None  # others' pixels need not be read
+
+    skipped: list[str] = field(default_factory=list)
+    count: int = 0
+    matched: int = 0  # by the catalogue
+    all_rows: bool = True  # every file had a spectrum in each row
+    labelled: bool = False  # some such file had a column of names
+    _first_id: str = ""
+    _by_noise: dict[bool, Any] = field(default_factory=dict)  # a file with errors, and one without
+    _first_rows: tuple[Path, np.ndarray] | None = None
+
+    def __post_init__(self) -> None:
+        for name, options in (("layout", LAYOUTS), ("uncertainty", UNCERTAINTIES)):
+            if (value := getattr(self, name)) is not None:
+                choose(name, value, dict.fromkeys(options))
+
+    def read(self, files: list[Path]) -> Spectra:
+        return replace(stack(list(self._parts(files))), skipped=tuple(self.skipped))
+
+    def batches(self, files: list[Path]) -> Iterator[Spectra]:
+        """Each of a bounded size, however large the files are and however many."""
+        return in_batches(self._parts(files))
+
+    def _parts(self, files: list[Path]) -> Iterator[Spectra]:
+        before, self._by_noise = self.count, {}
+        yield from self.parts(dict(zip(files, file_labels(files), strict=True)))
+        if self.count == before:
+            cause = f"the first is {self.skipped[0]}" if self.skipped else "they hold no targets"
+            raise ValueError(f"no file could be read; {cause}")
+
+    def parts(self, labels: Mapping[Path, str]) -> Iterator[Spectra]:
+        """From each file, whose label serves if its spectra have no ids."""
+        for path in self.progress(labels):
+            for spectra in self._unless_bad(path, labels[path]):
+                yield self.accepted(path, spectra)
+
+    def _unless_bad(self, path: Path, label: str) -> Iterator[Spectra]:
+        try:
+            with about(path):
+                if is_fits(path):
+                    describe = partial(self.described, beside=redshifts_beside(path))
+                    yield from read_fits(path, self.uncertainty, label, describe, self.wanted)
+                    self.all_rows = False
+                    return
+                spectra, layout, labelled = read_table(path, self.layout, self.uncertainty, label)
+        except ValueError as error:
+            if not self.skip_bad or isinstance(error, CatalogError):
+                raise
+            self.skipped.append(str(error))
+            return
+        self.all_rows, self.labelled = self.all_rows and layout == "rows", self.labelled or labelled
+        if layout == "rows":
+            self._require_one_grid(path, spectra.wavelength)
+        yield self.described(spectra)
+
+    def described(self, spectra: Spectra, beside: Path | None = None) -> Spectra:
+        """By the pipeline's file beside them, and then by the catalogue."""
+        if beside is not None:
+            spectra = Catalog(beside).applied(spectra, vouches=False)
+            if not spectra.in_catalog.any():
+                raise ValueError(f"{beside} has a redshift for none of its targets")
+            spectra = replace(spectra, in_catalog=None)
+        spectra = self.catalog.applied(spectra) if self.catalog else spectra
+        return spectra if self.vetoes else replace(spectra, veto=None)
+
+    def accepted(self, source: Any, spectra: Spectra) -> Spectra:
+        self._by_noise.setdefault(spectra.weights is None, source)
+        if len(self._by_noise) > 1:
+            raise ValueError(
+                f"{self._by_noise[True]}: it has no errors, but {self._by_noise[False]} has; read"
+                " them separately"
+            )
+        self.count += len(spectra)
+        self.matched += int(spectra.filled("in_catalog").sum())
+        self._first_id = self._first_id or spectra.ids[0]
+        return spectra
+
+    def _require_one_grid(self, path: Path, ours: np.ndarray) -> None:
+        """Tables with a spectrum per row come from one pipeline, so two grids are a mistake."""
+        first, theirs = self._first_rows = self._first_rows or (path, ours)
         if len(ours) != len(theirs):
             cause = f"it has {len(ours)} wavelengths, not {len(theirs)}"
         elif (differs := ours != theirs).any():
             cause = f"column {differs.argmax() + 1} is {ours[differs][0]}, not {theirs[differs][0]}"
         else:
-            continue
-        raise ValueError(
-            f"{table.path}: its wavelength grid does not match that of {tables[0].path}: {cause}"
-        )
+            return
+        raise ValueError(f"{path}: its wavelength grid does not match that of {first}: {cause}")
+
+    def require_matches(self) -> None:
+        if self.catalog and self.count and not self.matched:
+            keys = ("id", "targetid", "thing_id", "catalogid", "plate")
+            key = next(key for key in keys if key in self.catalog.columns)
+            raise ValueError(
+                f"{self.catalog.path}: it has a redshift for none of the spectra, such as"
+                f" {self._first_id}; its own first {key} is {self.catalog.columns[key][0]}"
+            )
 
 
-def with_catalog(batches: Sequence[Spectra], path: PathLike | None) -> list[Spectra]:
-    """With a catalogue's redshifts. A batch that has its own may go unlisted, but not all may."""
-    if path is None:
-        return list(batches)
-    with about(path):
-        catalog = read_catalog(Path(path))
-        listed = [catalog.redshifts(spectra.ids) for spectra in batches]
-        merged = [
-            z if spectra.redshift is None else np.where(np.isnan(z), spectra.redshift, z)
-            for spectra, z in zip(batches, listed, strict=True)
-        ]
-        for spectra, z in zip(batches, merged, strict=True):
-            if np.isnan(z).all() or np.isnan(np.concatenate(listed)).all():
-                example = next(iter(catalog.by_name), "missing")
-                raise ValueError(
-                    f"it has a redshift for none of the spectra, such as {spectra.ids[0]}; its own"
-                    f" first id is {example}"
-                )
-    return [replace(spectra, redshift=z) for spectra, z in zip(batches, merged, strict=True)]
+def in_batches(parts: Iterable[Spectra]) -> Iterator[Spectra]:
+    waiting: list[Spectra] = []
+    count = longest = 0
+    for part in parts:
+        step = max(_BATCH_PIXELS // part.flux.shape[1], 1)
+        for piece in (
+            [part] if len(part) <= step else (part[k : k + step] for k in range(0, len(part), step))
+        ):
+            longest = max(longest, piece.flux.shape[1])
+            if waiting and (count + len(piece)) * longest > _BATCH_PIXELS:
+                yield stack(waiting)
+                waiting, count, longest = [], 0, piece.flux.shape[1]
+            waiting.append(piece)
+            count += len(piece)
+    if waiting:
+        yield stack(waiting)

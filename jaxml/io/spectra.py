@@ -8,10 +8,21 @@ import numpy as np
 
 from jaxml.arrays import Array, as_real, float_type, require, require_memory
 from jaxml.labels import last_labels, require_aligned, row_labels
-from jaxml.units import as_weights, in_angstroms, in_unit, without_unit
+from jaxml.units import as_weights, in_angstroms, in_unit, unit_of, without_unit
 
 # The fields with an entry for each spectrum, and what stands for an unknown one.
-PER_SPECTRUM = {"redshift": np.nan, "ids": "", "object_id": "", "ra": np.nan, "dec": np.nan}
+PER_SPECTRUM: dict[str, Any] = {
+    "ids": "",
+    "redshift": np.nan,
+    "object_id": "",
+    "ra": np.nan,
+    "dec": np.nan,
+    "ebv": np.nan,
+    "flux_unit": "",
+    "zwarn": -1,
+    "veto": "",
+    "in_catalog": False,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,8 +37,17 @@ class Spectra:
         redshift: `(count,)`, NaN where unknown; or None.
         ids: `(count,)` strings. By default the row numbers, from 1.
         skipped: Why `read_spectra(..., skip_bad=True)` passed over each file that it did.
-        object_id: `(count,)` strings that repeated observations share, "" if unknown; or None.
-        ra, dec: `(count,)` degrees, NaN where unknown; or None.
+
+    The rest are None, or have an entry for each spectrum, which is NaN or "" if it is unknown.
+
+    Attributes:
+        object_id: What repeated observations share: a THING_ID, CATALOGID or TARGETID.
+        ra, dec: In degrees.
+        ebv: The Galactic E(B-V) that reddens the flux.
+        flux_unit: As the file or the quantity gives it.
+        zwarn: The pipeline's warning bits for the redshift; -1 if unknown.
+        veto: Why the survey's own analyses would leave it out. It then gets no continuum.
+        in_catalog: Whether the catalogue gave its redshift.
     """
 
     wavelength: Array
@@ -39,6 +59,11 @@ class Spectra:
     object_id: Array = None
     ra: Array = None
     dec: Array = None
+    ebv: Array = None
+    flux_unit: Array = None
+    zwarn: Array = None
+    veto: Array = None
+    in_catalog: Array = None
 
     def __post_init__(self) -> None:
         pixels = {"flux": self.flux, "wavelength": self.wavelength, "weights": self.weights}
@@ -60,6 +85,8 @@ class Spectra:
             valid = ((weights >= 0) & (weights < np.inf)) | np.isnan(flux)
             require(valid, "weights", weights, "inverse variances must be finite and not negative")
         given = vars(self) | ({"ids": np.arange(1, count + 1)} if self.ids is None else {})
+        if (unit := unit_of(self.flux)) is not None:
+            given["flux_unit"] = str(unit)
         for name in PER_SPECTRUM:
             if given[name] is not None:
                 fields[name] = _per_spectrum(name, given[name], count)
@@ -77,6 +104,11 @@ class Spectra:
         names = ["flux", "weights", *PER_SPECTRUM, *["wavelength"] * (self.wavelength.ndim - 1)]
         picked = {name: a[rows] for name in names if (a := getattr(self, name)) is not None}
         return replace(self, skipped=(), **picked)
+
+    def filled(self, name: str) -> np.ndarray:
+        """A field with an entry for each spectrum, even if it is None."""
+        values = getattr(self, name)
+        return np.full(len(self), PER_SPECTRUM[name]) if values is None else values
 
     @property
     def rest_wavelength(self) -> np.ndarray:
@@ -109,13 +141,20 @@ def _shaped(name: str, value: Array, *shapes: tuple[int, ...]) -> np.ndarray:
 
 
 def _per_spectrum(name: str, value: Array, count: int) -> np.ndarray:
-    if PER_SPECTRUM[name] != "":
-        value = in_unit(name, value, "deg") if name in ("ra", "dec") else value
+    kind = type(PER_SPECTRUM[name])
+    if kind is float:
+        value = in_unit(name, value, {"ra": "deg", "dec": "deg", "ebv": "mag"}.get(name, ""))
         return _shaped(name, value, (), (count,)) + np.zeros(count)
-    names = np.asarray(value).astype(str).reshape(-1)
-    if len(names) != count:
-        raise ValueError(f"there are {len(names)} {name.removesuffix('s')}s for {count} spectra")
-    return names
+    values = np.asarray(value).astype(kind)
+    if values.size != count and (values.ndim or name == "ids"):
+        raise ValueError(f"there are {values.size} {name.removesuffix('s')}s for {count} spectra")
+    return np.resize(values, count)
+
+
+def good_weights(flux: np.ndarray, ivar: np.ndarray, mask: Array = 0) -> np.ndarray:
+    """In float64, and zero wherever the flux or its weight is unusable, or the mask is set."""
+    good = np.isfinite(flux) & (ivar > 0) & (ivar < np.inf) & (mask == 0)
+    return np.where(good, ivar, 0).astype(float)
 
 
 def inverse_variance(error: np.ndarray) -> np.ndarray:
@@ -123,12 +162,17 @@ def inverse_variance(error: np.ndarray) -> np.ndarray:
     return np.divide(1, error**2, out=np.zeros_like(error), where=error > 0)
 
 
+def as_slice(places: Array) -> Any:
+    """If they are consecutive, as a slice is quicker."""
+    return slice(places[0], places[-1] + 1) if (np.diff(places) == 1).all() else places
+
+
 def stack(parts: Sequence[Spectra]) -> Spectra:
     """One batch, with no resampling: on one grid if the parts share a lattice, else one each."""
     if len(parts) == 1:
         return parts[0]
     count, longest = sum(map(len, parts)), max(part.flux.shape[1] for part in parts)
-    lattice = _common_lattice(parts, longest)
+    lattice = common_lattice([part.wavelength for part in parts], longest)
     shape = count, longest if lattice is None else len(lattice)
     require_memory("these spectra", 24 * shape[0] * shape[1])
     wavelength = np.full(shape, np.nan) if lattice is None else lattice
@@ -139,22 +183,21 @@ def stack(parts: Sequence[Spectra]) -> Spectra:
             columns: Any = slice(part.flux.shape[1])
             wavelength[rows, columns] = part.wavelength
         else:
-            columns = lattice.searchsorted(part.wavelength)
+            columns = as_slice(lattice.searchsorted(part.wavelength))
         flux[rows, columns] = part.flux
         weights[rows, columns] = 0 if part.weights is None else part.weights
-    about: dict[str, Any] = {}
-    for name, unknown in PER_SPECTRUM.items():
-        known = [getattr(part, name) for part in parts]
-        if any(values is not None for values in known):
-            pairs = zip(parts, known, strict=True)
-            about[name] = np.concatenate([[unknown] * len(p) if v is None else v for p, v in pairs])
+    about: dict[str, Any] = {
+        name: np.concatenate([part.filled(name) for part in parts])
+        for name in PER_SPECTRUM
+        if any(getattr(part, name) is not None for part in parts)
+    }
     return Spectra(wavelength, flux, None if parts[0].weights is None else weights, **about)
 
 
-def _common_lattice(parts: Sequence[Spectra], longest: int) -> np.ndarray | None:
+def common_lattice(grids: Sequence[np.ndarray], longest: int) -> np.ndarray | None:
+    """The union of increasing grids, unless it is twice as long as the longest."""
     lattice = np.empty(0)
-    for part in parts:
-        grid = part.wavelength
+    for grid in filter(len, grids):
         if grid.ndim > 1 or not (np.diff(grid) > 0).all():
             return None
         start = lattice.searchsorted(grid[0])

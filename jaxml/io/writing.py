@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from jaxml.io import identifiers
-from jaxml.io.fits_files import is_fits, write_table
-from jaxml.io.spectra import Spectra
+from jaxml.io import ecsv, identifiers, smoothed_fits
+from jaxml.io.fits_files import is_fits
+from jaxml.io.spool import Spool
 
 
 def _delimiter(path: Path) -> str:
@@ -27,21 +28,34 @@ def append_rows(
                 file.write(_delimiter(path).join(cells) + "\n")
 
 
-def write_smoothed(path: Path, spectra: Spectra, flux: np.ndarray, error: np.ndarray) -> None:
-    """As FITS with a row per spectrum, or as text with a line per pixel, by the file's name."""
-    columns = {
-        "wavelength": np.broadcast_to(spectra.wavelength, flux.shape),
-        "flux": flux,
-        "error": error,
-    }
-    if spectra.redshift is not None:
-        columns["redshift"] = spectra.redshift if is_fits(path) else spectra.redshift[:, None]
+def describes_itself(path: Path) -> bool:
+    """Whether its format has room for units and settings."""
+    return is_fits(path) or path.suffix.lower() == ".ecsv"
+
+
+def write_smoothed(path: Path, spool: Spool, settings: Mapping[str, Any]) -> None:
+    """As FITS, or as text with a line per pixel, by the file's name."""
     if is_fits(path):
-        ids = np.array(list(map(identifiers.to_ascii, spectra.ids)))
-        arrays = {name.upper(): np.ascontiguousarray(array) for name, array in columns.items()}
-        write_table(path, "SPECTRA", {"ID": ids, **arrays})
-    else:
-        ColumnFile(path).add(spectra.ids, columns, np.isfinite(columns["wavelength"]))
+        smoothed_fits.write(path, spool, {key.upper(): value for key, value in settings.items()})
+        return
+    table = ColumnFile(path)
+    ids = np.concatenate([about.ids for about in spool.about])
+    table.has_repeats = len(set(ids)) < len(ids)
+    if path.suffix.lower() == ".ecsv":
+        units = {
+            "id": None,
+            "wavelength": "Angstrom",
+            "flux": spool.flux_unit,
+            "error": spool.flux_unit,
+        }
+        units |= {"redshift": ""} if spool.has("redshift") else {}
+        units |= {"repeat": None} if table.has_repeats else {}
+        path.write_text(ecsv.header(units, settings), encoding="utf-8", newline="")
+    for about, columns in spool:
+        keep = np.broadcast_to(np.isfinite(columns["wavelength"]), columns["flux"].shape)
+        if spool.has("redshift"):
+            columns["redshift"] = about.filled("redshift")[:, None]
+        table.add(about.ids, columns, keep)
 
 
 class ColumnFile:

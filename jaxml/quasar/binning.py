@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxml.io.spectra import Spectra
 from jaxml.quasar.forest import OpticalDepth, becker_2013, mean_transmission
+from jaxml.quasar.response import response
 
 FEWEST_BINS = 20  # with data; fewer say too little to set a continuum by
 _SPIKE = 10  # times its neighbours, and times its noise
@@ -41,10 +42,14 @@ def sum_in_bins(index: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
     return sums.reshape(len(values), -1)[:, :size]
 
 
-def cleaned(spectra: Spectra) -> tuple[np.ndarray, ...]:
-    """Flux and weights in float64, both zero where there are no data."""
+def cleaned(spectra: Spectra) -> tuple[np.ndarray, np.ndarray]:
+    """The quasars' own f_λ and its weights, in float64; both zero where there are no data."""
     present, weights = spectra.present, 1.0 if spectra.weights is None else spectra.weights
-    return tuple(np.where(present, a, 0).astype(float, copy=False) for a in (spectra.flux, weights))
+    y, w = (np.where(present, a, 0).astype(float, copy=False) for a in (spectra.flux, weights))
+    if (factor := response(spectra, spectra.wavelength)) is not None:
+        y /= factor
+        w *= factor**2
+    return y, w
 
 
 def binned(spectra: Spectra, centres: np.ndarray, tau_eff: OpticalDepth | None) -> Bins:

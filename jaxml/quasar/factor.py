@@ -17,6 +17,7 @@ from jaxml.quasar.flags import Symptoms
 from jaxml.quasar.inference import Parameters
 from jaxml.threads import in_threads, single_threaded_blas
 
+_TRANSMISSIONS = np.linspace(0.01, 1, 200)  # at which the forest's variance is tabulated
 _CPU_ROWS = 16  # stay in the cache, and one program serves any number of spectra
 
 
@@ -69,11 +70,29 @@ class FactorModel:
     def rival(self) -> np.ndarray:
         return prior.anything(self.wavelength)
 
-    def fit(self, bins: Bins) -> Fit:
-        """The posterior of each normalised spectrum's continuum."""
+    def fit(self, bins: Bins, usable: np.ndarray) -> Fit:
+        """The posterior of each normalised spectrum's continuum; NaN if it is not `usable`."""
 
         def work(_: Any, bins: Bins) -> Fit:
             start = most_probable(self.params, bins)
             return _summaries(self.params, self.rival, self.wavelength, bins, start)
 
-        return gathered(in_chunks(work, bins), len(bins.flux))
+        blank = np.full(bins.flux.shape, np.nan)
+        fit = Fit(
+            blank, blank.copy(), Symptoms(*np.full((len(Symptoms._fields), len(usable)), np.nan))
+        )
+        if usable.any():
+            found = gathered(in_chunks(work, bins.take(usable)), usable.sum())
+            for whole, part in zip(*map(jax.tree.leaves, (fit, found)), strict=True):
+                whole[usable] = part
+        return fit
+
+    def forest_variance(self, mean_transmission: np.ndarray) -> np.ndarray:
+        """Of δ, in a bin of 1 Å."""
+        return np.interp(mean_transmission, _TRANSMISSIONS, self._variances)
+
+    @cached_property
+    def _variances(self) -> np.ndarray:
+        with eager_float64():
+            parts = jax.jit(inference.mixture)(self.params.log_scatter, _TRANSMISSIONS)
+        return np.asarray(inference.relative_variance(jax.device_get(parts), _TRANSMISSIONS))

@@ -1,6 +1,6 @@
 """What to say of a spectrum that the factor model does not describe."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -15,9 +15,9 @@ _LEAST_ADVANTAGE = 0.0
 
 
 class Symptoms(NamedTuple):
-    chi2: Array
-    equivalent_width: Array
-    advantage: Array
+    chi2: Any
+    equivalent_width: Any
+    advantage: Any
 
     @staticmethod
     def of(posterior: Posterior, wavelength: Array) -> "Symptoms":

@@ -76,6 +76,12 @@ def mixture(log_scatter: Array, mean_transmission: Array) -> tuple[Array, Array,
     )
 
 
+def relative_variance(mixture: tuple[Array, Array, Array], mean_transmission: Any) -> Array:
+    """Of T / ⟨T⟩, without the strays."""
+    shares, levels, widths = (part[: len(_NODES)] for part in mixture)
+    return sum(shares * ((levels - mean_transmission) ** 2 + widths**2)) / mean_transmission**2
+
+
 def running_sum(values: Array, width: int) -> Array:
     return lax.reduce_window(values, 0.0, lax.add, (width,), (1,), "SAME")
 
@@ -101,10 +107,8 @@ def _troughs(residual: Array, variance: Array, depth: ArrayLike, sigmas: ArrayLi
 
 def weigh(params: Parameters, bins: Bins, log_continuum: Array, slack: Array) -> Evidence:
     seen, expected = bins.weights > 0, jnp.exp(log_continuum) * bins.mean_transmission
-    parts = shares, levels, widths = mixture(params.log_scatter, bins.mean_transmission)
-    usual = slice(len(_NODES))
-    spread = sum((shares * ((levels - bins.mean_transmission) ** 2 + widths**2))[usual])
-    forest = spread / bins.mean_transmission**2
+    parts = mixture(params.log_scatter, bins.mean_transmission)
+    forest = relative_variance(parts, bins.mean_transmission)
     noise = divide(1, bins.weights, seen, 1.0)
     variance = noise / expected**2 + forest
     correlated = variance + (_FOREST_CORRELATION - 1) * forest

@@ -17,6 +17,7 @@ from jaxml.quasar.forest import OpticalDepth
 from jaxml.quasar.methods import CurveModel
 from jaxml.quasar.prediction import Prediction
 from jaxml.quasar.preparation import Binned, Preparation, by_chunks
+from jaxml.quasar.response import response
 
 BUNDLED = Path(__file__).with_name("sdss.npz")
 _ADJUSTABLE = ("predict", "given", "bandwidth", "normalize", "level")
@@ -52,7 +53,7 @@ class ContinuumModel:
                 and "mean" always do.
         """
         if isinstance(self.fitted, FactorModel):
-            return self._by_factors(self.fitted, spectra, use_forest)
+            return self.by_factors(spectra, use_forest)
         return self._by_curves(self.fitted, spectra)
 
     def adjusted(self, **options: Any) -> "ContinuumModel":
@@ -74,13 +75,16 @@ class ContinuumModel:
         """Write the model to one file, for `load_model`."""
         storage.save(Path(path), **vars(self))
 
-    def _by_factors(self, model: FactorModel, spectra: Spectra, use_forest: bool) -> Prediction:
-        preparation, centres = self.preparation, model.wavelength
+    def by_factors(self, spectra: Spectra, use_forest: bool, smoothing: bool = True) -> Prediction:
+        """Without `smoothing`, which is a quarter of the work, `observed` is NaN."""
+        assert isinstance(self.fitted, FactorModel)
+        model, preparation, centres = self.fitted, self.preparation, self.fitted.wavelength
         wavelength, red = grid(preparation.predict), within(centres, preparation.given)
 
         def prepare(spectra: Spectra) -> tuple[Binned, np.ndarray]:
             bins = binning.binned(spectra, centres, self.tau_eff)
-            observed = preparation.observed(bins, centres)
+            blank = np.full((len(spectra), len(wavelength)), np.nan)
+            observed = preparation.observed(bins, centres) if smoothing else blank
             return preparation.normalised(spectra, bins, centres, use_forest), observed
 
         def on_grid(values: np.ndarray) -> np.ndarray:
@@ -89,10 +93,13 @@ class ContinuumModel:
             return values[..., left] * (1 - part) + values[..., right] * part
 
         (scale, bins, reasons), observed = by_chunks(prepare, spectra)
-        fit, usable = model.fit(bins), reasons == ""
-        log_continuum = fit.log_continuum + np.log(np.where(usable, scale, np.nan))[:, None]
+        fit = model.fit(bins, usable := reasons == "")
+        log_continuum, factor = (
+            fit.log_continuum + np.log(scale)[:, None],
+            _response(spectra, wavelength),
+        )
         level = (log_continuum - model.params.mean)[:, red].mean(1, keepdims=True)
-        continuum = np.exp(on_grid(log_continuum))
+        continuum = factor * np.exp(on_grid(log_continuum))
         relative = np.hypot(on_grid(fit.log_std), _UNRESOLVED)
         margin = np.exp(NormalDist().inv_cdf((1 + self.level) / 2) * relative)
         return Prediction(
@@ -104,22 +111,23 @@ class ContinuumModel:
             continuum * relative,
             continuum / margin,
             continuum * margin,
-            np.where(usable, fit.symptoms.chi2, np.nan),
+            fit.symptoms.chi2,
             np.where(usable, fit.symptoms.flags(), reasons),
             reasons,
-            np.where(usable[:, None], observed, np.nan),
+            np.where(usable[:, None], factor * observed, np.nan),
             scale if preparation.normalize else np.ones_like(scale),
-            {"mean": np.exp(on_grid(model.params.mean) + level), self.method: continuum},
+            {"mean": factor * np.exp(on_grid(model.params.mean) + level), self.method: continuum},
         )
 
     def _by_curves(self, model: CurveModel, spectra: Spectra) -> Prediction:
         sample = by_chunks(self.preparation.curves, spectra)
         used = sample.take(usable := sample.reason == "")
+        factor = _response(spectra, grid(self.preparation.predict))
 
         def in_flux_units(curves: np.ndarray) -> np.ndarray:
             rows = np.full(sample.targets.shape, np.nan)
             rows[usable] = curves * used.scale[:, None]
-            return rows
+            return rows * factor
 
         curves = {
             name: in_flux_units(self.preparation.sharpened(regression.predict(used.inputs)))
@@ -145,6 +153,12 @@ class ContinuumModel:
         )
 
 
+def _response(spectra: Spectra, rest: np.ndarray) -> Any:
+    """The factor that takes a quasar's own continuum to the flux as it was given."""
+    z = np.nan_to_num(spectra.filled("redshift"))[:, None]
+    return 1.0 if (factor := response(spectra, rest * (1 + z))) is None else factor
+
+
 def checked_level(level: float) -> float:
     if not 0 < level < 1:
         raise ValueError(f"level must be between 0 and 1; got {level!r}")
@@ -168,5 +182,5 @@ def second_opinion(spectra: Spectra) -> tuple[np.ndarray, np.ndarray]:
     assert isinstance(model.fitted, FactorModel)
     prepare = partial(model.preparation.bins, centres=model.fitted.wavelength, use_forest=False)
     _, bins, reasons = by_chunks(prepare, spectra)
-    symptoms = model.fitted.fit(bins).symptoms
-    return np.where(reasons, chi2, symptoms.chi2), np.where(reasons, flags, symptoms.flags())
+    symptoms = model.fitted.fit(bins, reasons == "").symptoms
+    return symptoms.chi2, np.where(reasons, flags, symptoms.flags())

@@ -172,7 +172,7 @@ def _reasons(
         reason[~rows] = f"{lack} rest {low:g}-{high:g} Å{hint}"
     if spectra.redshift is not None:
         reason[np.isnan(spectra.redshift)] = "it has no redshift; give one in a catalogue"
-    return reason
+    return np.where(spectra.filled("veto") == "", reason, spectra.filled("veto").astype(object))
 
 
 def _cut(spectra: Spectra, window: Window) -> tuple[np.ndarray, ...]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxml.io.archive import read_archive, write_archive
-from jaxml.io.reading import about
+from jaxml.io.complaints import about
 from jaxml.models.functional import LinearMap, NearestCurves
 from jaxml.quasar.binning import grid
 from jaxml.quasar.factor import FactorModel

@@ -14,8 +14,6 @@ import pytest
 from astropy.io import fits
 from astropy.table import Table
 
-from jaxml.io import fits_files
-
 resource = pytest.importorskip("resource")
 
 
@@ -59,7 +57,7 @@ def test_a_full_disk_is_no_bad_input(jaxml, spectrum, limit_files, monkeypatch):
 
 
 def test_a_redrock_file_is_an_input(jaxml):
-    fits_files.write_table(Path("redrock-1.fits"), "Z", {"TARGETID": np.r_[1], "Z": np.r_[2.0]})
+    Table({"TARGETID": [1], "Z": [2.0]}).write("redrock-1.fits")
     fits.PrimaryHDU().writeto("coadd-1.fits")
     jaxml("smooth", "coadd-1.fits", "-o", "redrock-1.fits", fails="would replace an input")
 

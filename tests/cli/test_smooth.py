@@ -7,12 +7,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from astropy.io import fits
 from astropy.table import Table
 from numpy.testing import assert_allclose
 
 import jaxml as library
 from jaxml.cli.common import CACHE_BYTES
-from jaxml.io import npy
+from jaxml.io import npy, reading, smoothed_fits
 from tests.smoothing.reference import smooth_directly
 
 X = np.arange(1150.0, 1250)
@@ -55,15 +56,43 @@ def test_errors_and_ids_read_back(jaxml, flux):
     expected = library.smooth(
         X, flux[0], 5, weights=4 + 0 * X, return_std=True, absolute_weights=True
     )
-    for name in ("out.csv", "out.fits"):
+    for name in ("out.csv", "out.fits", "out.ecsv"):
         jaxml("smooth", "=1+1.csv", "-o", name)
         again = library.read_spectra(name)
         assert_allclose([again.flux[0], again.weights[0] ** -0.5], expected)
-    frame, table = pd.read_csv("out.csv"), Table.read("out.fits")
-    assert_allclose(
-        [[frame.flux, frame.error], [table["FLUX"][0], table["ERROR"][0]]], [expected] * 2
+    frame, table = pd.read_csv("out.csv"), Table.read("out.fits", "PIXELS")
+    assert_allclose([[frame.flux, frame.error], [table["FLUX"], table["ERROR"]]], [expected] * 2)
+    assert (frame.id[0], Table.read("out.fits", "SPECTRA")["ID"][0]) == ("'=1+1", "=1+1")
+    assert Table.read("out.ecsv").meta["bandwidth"] == 5
+
+
+@pytest.mark.filterwarnings("ignore:hdu= was not specified", "ignore:Standard Deviation")
+@pytest.mark.parametrize("shift", [1, 0.37], ids=["one lattice", "own grids"])
+def test_batches_are_joined_with_their_units_and_settings(jaxml, flux, shift, monkeypatch):
+    monkeypatch.setattr(reading, "_BATCH_PIXELS", 2 * len(X))
+    monkeypatch.setattr(smoothed_fits, "_BLOCK", 64)
+    grids = X + shift * np.diff(X)[0] * np.arange(5)[:, None]
+    for k, grid in enumerate(grids):
+        table = {"wave": grid, "flux": flux[0] + k, "ivar": 4 + 0 * X, "ra": 10 + k + 0 * X}
+        Table(table, units={"flux": "mJy"}).write(f"in{k}.fits")
+    jaxml("smooth", "in?.fits", "--bandwidth", "0.5nm", "--kernel", "tricube", "-o", "out.fits")
+    again, header = library.read_spectra("out.fits"), fits.getheader("out.fits")
+    expected = library.smooth(X, flux[0], 5, kernel="tricube") + np.arange(5)[:, None]
+    own = np.array(
+        [
+            np.isin(row, grid)
+            for row, grid in zip(
+                np.broadcast_to(again.wavelength, again.flux.shape), grids, strict=True
+            )
+        ]
     )
-    assert (frame.id[0], table["ID"][0]) == ("'=1+1", "=1+1")
+    assert_allclose(again.flux[own].reshape(5, -1), expected, atol=1e-9)
+    assert (again.ra.tolist(), set(again.flux_unit)) == ([10, 11, 12, 13, 14], {"mJy"})
+    assert (header["BANDWIDTH"], header["KERNEL"]) == (5, "tricube")
+    if shift == 1:
+        spectrum = pytest.importorskip("specutils").Spectrum.read("out.fits")
+        assert_allclose(spectrum.flux.to_value("mJy"), again.flux)
+        assert_allclose(library.read_spectra(spectrum).weights, again.weights)
 
 
 def test_complaints(jaxml, flux):
@@ -77,7 +106,7 @@ def test_complaints(jaxml, flux):
     jaxml("smooth", "in.csv", "--bandwidth", "nan", "-o", "out.csv", fails="--bandwidth")
     jaxml("smooth", "in.csv", "-o", "link.csv", fails="would replace an input")
     jaxml("smooth", "in.csv", "-o", "nope/../in.csv", fails="would replace an input")
-    for suffix in (".ecsv", ".xlsx", ".csv.gz", ".parquet"):
+    for suffix in (".xlsx", ".csv.gz", ".parquet"):
         jaxml("smooth", "in.csv", "-o", f"out{suffix}", fails="cannot be written")
     jaxml("smooth", "in.csv", "-o", ".", fails="in the way")
     assert Path("in.csv").read_bytes() == before

@@ -16,6 +16,7 @@ def write_sdss(path, fibre, start):
         "loglam": np.float32(np.arange(start, start + 900) / 1e4),
         "FLUX": np.arange(900, dtype="f4"),
         "Ivar": np.float32(np.arange(900) > 0),
+        "and_mask": np.full(900, 2**4, "i4"),
     }
     about = {"PLATE": [1], "MJD": [55000], "FIBERID": [fibre], "Z": [2.5]}
     fits.HDUList(
@@ -86,7 +87,7 @@ def test_real_sdss_and_boss(surveys):
         covered = spectra.wavelength[np.isfinite(spectra.flux[row])]
         assert len(covered) == pixels
         assert_allclose([*covered[[0, -1]], spectra.redshift[row]], [*ends, z], rtol=1e-6)
-    assert spectra.present[0].sum() == 4622 - 13
+    assert spectra.present[0].sum() == 4622 - 13 - 186  # IVAR = 0, and BRIGHTSKY
     fibre = read_spectra(
         surveys / "boss/spec-3655-55240-0110.fits", catalog=surveys / "boss-catalog.fits.gz"
     )

@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxml import Spectra, read_spectra
 from jaxml.io import identifiers, writing
+from jaxml.io.spool import Spool
 
 BODY = "400,5\n401,3\n402,4\n"
 
@@ -146,8 +147,11 @@ def test_what_is_written_reads_back(tmp_path_factory, ids):
     flux, error = rng.random((2, len(ids), 3))
     spectra = Spectra([4000, 4001, 4002], flux, None, np.full(len(ids), 2.5), ids)
     writing.append_rows(folder / "rows.csv", spectra.wavelength, flux, spectra.ids)
+    spool = Spool(tmp_path_factory.mktemp("spool"))
+    for rows in (slice(1), slice(1, None))[: len(ids)]:
+        spool.add(spectra[rows], flux[rows], error[rows])
     for name in ("a.csv", "a.tsv", "a.fits"):
-        writing.write_smoothed(folder / name, spectra, flux, error)
+        writing.write_smoothed(folder / name, spool, {})
     for path in folder.iterdir():
         again = read_spectra(path)
         assert again.ids.tolist() == ids, path.name

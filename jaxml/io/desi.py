@@ -1,0 +1,105 @@
+"""DESI's `coadd` and `spectra` files, a few hundred targets at a time."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jaxml.io import quality
+from jaxml.io.headings import angstroms_per
+from jaxml.io.sdss import FLUX_UNIT
+from jaxml.io.spectra import Spectra, as_slice, good_weights
+
+_ARMS = "B", "R", "Z", "BRZ"
+_ROWS = 256
+_BLUE_PIXELS = 2751
+_FIBERMAP = "targetid target_ra target_dec ebv objtype coadd_fiberstatus fiberstatus"
+
+
+def is_desi(names: list[str]) -> bool:
+    return "FIBERMAP" in names and not {"REDSHIFTS", "ZBEST"} & set(names)
+
+
+def targets(file: Any) -> Spectra:
+    """What the file says of each, with a placeholder for its pixels."""
+    names = [
+        name
+        for name in map(str.lower, file["FIBERMAP"].get_colnames())
+        if name in _FIBERMAP.split()
+    ]
+    if "targetid" not in names:
+        raise ValueError("its FIBERMAP has no TARGETID")
+    rows = file["FIBERMAP"].read(columns=names, lower=True)
+    about, count = {name: rows[name] for name in names}, len(rows)
+    status = about.get("coadd_fiberstatus", about.get("fiberstatus", [0] * count))
+    return Spectra(
+        [1.0],
+        np.full((count, 1), np.nan),
+        np.zeros((count, 1)),
+        np.nan,
+        about["targetid"],
+        object_id=about["targetid"],
+        ra=about.get("target_ra"),
+        dec=about.get("target_dec"),
+        ebv=about.get("ebv"),
+        flux_unit=FLUX_UNIT,
+        veto=list(map(quality.fibre_veto, status, about.get("objtype", [""] * count))),
+    )
+
+
+def with_pixels(
+    file: Any, names: list[str], targets: Spectra, wanted: Callable[[Spectra], np.ndarray] | None
+) -> Iterator[Spectra]:
+    """The arms overlap on one lattice, where they are merged by inverse variance.
+
+    Targets that are not `wanted` come last, and unread.
+    """
+    arms = _whole_arms(file, names, len(targets))
+    grids = [_grid(file[f"{arm}_WAVELENGTH"]) for arm in arms]
+    wavelength = np.unique(np.concatenate(grids))
+    chosen = np.ones(len(targets), bool) if wanted is None else wanted(targets)
+    for start in range(0, chosen.sum(), _ROWS):
+        rows = np.flatnonzero(chosen)[start : start + _ROWS]
+        weights, flux = (np.zeros((len(rows), len(wavelength))) for _ in range(2))
+        for arm, grid in zip(arms, grids, strict=True):
+            own, ivar = (_read(file[f"{arm}_{kind}"], rows) for kind in ("FLUX", "IVAR"))
+            mask = _read(file[f"{arm}_MASK"], rows) if f"{arm}_MASK" in names else 0
+            ivar, pixels = good_weights(own, ivar, mask), as_slice(wavelength.searchsorted(grid))
+            weights[:, pixels] += ivar
+            flux[:, pixels] += ivar * np.where(ivar > 0, own, 0)
+        with np.errstate(invalid="ignore"):
+            flux /= weights
+        yield replace(targets[rows], wavelength=wavelength, flux=flux, weights=weights)
+    if not chosen.all():
+        yield targets[~chosen]
+
+
+def _whole_arms(file: Any, names: list[str], count: int) -> list[str]:
+    """An arm may be missing. But the pipeline ends a file with Z and then SCORES, not B or R."""
+    kinds = {arm: {n.partition("_")[2] for n in names if n.startswith(f"{arm}_")} for arm in _ARMS}
+    arms, last = [arm for arm in _ARMS if kinds[arm]], names[-1].partition("_")[0]
+    for arm in arms or "B":
+        if missing := {"WAVELENGTH", "FLUX", "IVAR"} - kinds[arm]:
+            cause = "is truncated before" if arm == last or not arms else "lacks"
+            raise ValueError(f"the DESI file {cause} {arm}_{min(missing)}")
+        shape = [count, *file[f"{arm}_WAVELENGTH"].get_dims()]
+        for kind in kinds[arm] & {"FLUX", "IVAR", "MASK"}:
+            if list(file[f"{arm}_{kind}"].get_dims()) != shape:
+                raise ValueError(f"{arm}_{kind} does not match FIBERMAP and {arm}_WAVELENGTH")
+    if last in arms:
+        blue_alone = last == "B" and list(file["B_WAVELENGTH"].get_dims()) == [_BLUE_PIXELS]
+        from_pipeline = blue_alone or "EXP_FIBERMAP" in names or "RESOLUTION" in kinds[arms[0]]
+        if kinds[last] < kinds[arms[0]] or (from_pipeline and last in ("B", "R")):
+            raise ValueError(f"the DESI file is truncated after {names[-1]}")
+    return arms
+
+
+def _read(hdu: Any, rows: np.ndarray) -> np.ndarray:
+    runs = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)
+    return np.concatenate([hdu[int(run[0]) : int(run[-1]) + 1, :] for run in runs])
+
+
+def _grid(hdu: Any) -> np.ndarray:
+    scale = angstroms_per(str(hdu.read_header().get("BUNIT") or ""))
+    return (hdu.read().astype(float) * scale).round(3)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -149,7 +148,8 @@ def _text_columns(path: Path, roles: dict[str, str]) -> dict[str, Any] | None:
                 if role in _AS_THEY_ARE:
                     columns[role] = np.array([identifiers.from_cell(row[j]) for row in rows])
                 elif role in ("ra", "dec"):
-                    with suppress(ValueError):  # sexagesimal: the spectra's own positions stay
+                    # If they are sexagesimal, the spectra's own positions stay.
+                    if not any(re.search(r"\d[:hd° ]+\d", row[j]) for row in rows):
                         values = table.flags(first, width, j)
                         columns[role] = in_degrees(values, heading(header.cells[j]).unit)
                 else:

@@ -7,9 +7,10 @@ from .derivatives import check_derivatives as check_derivatives
 from .features import polynomial_features as polynomial_features
 from .io.reading import read_spectra as read_spectra
 from .io.spectra import Spectra as Spectra
-from .models.families import Family as Family
+from .links import Link as Link
 from .models.functional import fit_functional as fit_functional
 from .models.gda import fit_gda as fit_gda
+from .models.glm import Family as Family
 from .models.glm import fit_glm as fit_glm
 from .optimize import minimize as minimize
 from .smoothing import lowess as lowess

@@ -239,9 +239,9 @@ def divide(numerator: Array, denominator: Array, valid: Array, otherwise: float 
     return xp.where(valid, numerator / xp.where(valid, denominator, 1), otherwise)
 
 
-def _is_list_of_numbers(node: Any) -> bool:
+def is_list_of_numbers(node: Any) -> bool:
     return isinstance(node, list) and all(
-        isinstance(item, numbers.Number) or _is_list_of_numbers(item) for item in node
+        isinstance(item, numbers.Number) or is_list_of_numbers(item) for item in node
     )
 
 
@@ -252,7 +252,7 @@ def as_floats(tree: Any, name: str) -> Any:
         array = as_real(name, leaf)
         return array.astype(float_type(array), copy=False)
 
-    return jax.tree.map(convert, tree, is_leaf=_is_list_of_numbers)
+    return jax.tree.map(convert, tree, is_leaf=is_list_of_numbers)
 
 
 def as_arguments(args: Any) -> tuple[Any, ...]:
@@ -264,4 +264,4 @@ def as_arguments(args: Any) -> tuple[Any, ...]:
         return leaf if isinstance(leaf, (numbers.Number, jax.Array)) else as_real("args", leaf)
 
     require_same_rows(args)
-    return jax.tree.map(convert, tuple(args), is_leaf=_is_list_of_numbers)
+    return jax.tree.map(convert, tuple(args), is_leaf=is_list_of_numbers)

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from jaxml.arrays import Array, as_arguments, as_floats, eager_float64
+from jaxml.arrays import Array, as_arguments, as_floats, eager_float64, whole_number
 
 MAX_PARAMETERS = 2000
 _STEPS = 4.0 ** -np.arange(-8, 26)  # wide enough for parameters in any units
@@ -22,7 +22,7 @@ class Agreement(NamedTuple):
     """The largest absolute difference from autodiff in each comparison that was made."""
 
     grad_differences: float
-    hessian_differences: float
+    hessian_differences: float | None = None
     grad_formula: float | None = None
     hessian_formula: float | None = None
 
@@ -35,6 +35,7 @@ def check_derivatives(
     grad: Callable[..., Any] | None = None,
     hessian: Callable[..., Any] | None = None,
     tol: float = 1e-8,
+    order: int = 2,
 ) -> Agreement:
     """Check the first and second derivatives of `loss(params, *args)`, in float64.
 
@@ -45,10 +46,18 @@ def check_derivatives(
         grad: Your gradient, shaped like `at`.
         hessian: Your Hessian: square in the flattened parameters, or nested as `jax.hessian`'s.
         tol: How far your formulas may be from autodiff, relative to each entry's scale.
+        order: 1 checks the gradient alone, for a `custom_vjp` with no second derivative.
 
     Raises:
         DerivativeError: Naming the worst entry and both of its values.
+
+    Example:
+        >>> agreement = check_derivatives(lambda p: (p**3).sum(), [1, 2], grad=lambda p: 3 * p**2)
+        >>> agreement.grad_formula
+        0.0
     """
+    if whole_number("order", order, 1, 2) == 1 and hessian is not None:
+        raise ValueError("order=1 leaves the Hessian unchecked; drop either order or hessian")
 
     def widened(leaf: Array) -> Array:
         return np.asarray(leaf, float) if np.result_type(leaf).kind == "f" else leaf
@@ -69,32 +78,32 @@ def check_derivatives(
         value, g = map(np.asarray, value_and_grad(point, args))
         if not np.isfinite(value):
             raise DerivativeError(f"the loss is {value} at this point")
-        H = np.asarray(jax.jit(jax.hessian(flat_loss))(point, args))
-
-        found: dict[str, Any] = {}
-        curvature = np.nan_to_num(abs(np.diag(H)))
-        # A gradient near zero is a sum of larger terms, whose rounding it keeps.
-        terms = np.sqrt(curvature * abs(value)) + np.nan_to_num(abs(H)) @ abs(np.asarray(point))
+        H = np.full((len(g), len(g)), np.nan)
+        if order == 2:
+            try:
+                H = np.asarray(jax.jit(jax.hessian(flat_loss))(point, args))
+            except (TypeError, ValueError, NotImplementedError) as error:
+                raise ValueError("JAX cannot take this loss's Hessian; pass order=1") from error
         differences, slack = _finite_differences(
             lambda p: value_and_grad(p, args), np.asarray(point), np.c_[g, H]
         )
-        found["grad_differences"] = _compare(
-            "gradient",
-            names,
-            g,
-            "finite differences give",
-            differences[:, 0],
+        H = H if order == 2 else np.nan_to_num(differences[:, 1:])  # only its size is needed
+
+        curvature, source = np.nan_to_num(abs(np.diag(H))), "finite differences give"
+        # A gradient near zero is a sum of larger terms, whose rounding it keeps.
+        terms = np.sqrt(curvature * abs(value)) + np.nan_to_num(abs(H)) @ abs(np.asarray(point))
+        scale, leeway = (
+            abs(H) + np.sqrt(np.outer(curvature, curvature)),
             slack[:, 0] + 1e-12 * terms,
         )
-        scale = abs(H) + np.sqrt(np.outer(curvature, curvature))
-        found["hessian_differences"] = _compare(
-            "Hessian",
-            names,
-            H,
-            "finite differences give",
-            differences[:, 1:],
-            slack[:, 1:] + 1e-7 * scale,
-        )
+        found = {
+            "grad_differences": _compare("gradient", names, g, source, differences[:, 0], leeway)
+        }
+        if order == 2:
+            leeway = slack[:, 1:] + 1e-7 * scale
+            found["hessian_differences"] = _compare(
+                "Hessian", names, H, source, differences[:, 1:], leeway
+            )
         if grad is not None:
             given = np.asarray(ravel_pytree(as_floats(grad(at, *args), "grad"))[0])
             found["grad_formula"] = _compare(

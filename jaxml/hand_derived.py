@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 from numpy import ndarray
+from scipy.special import ndtr
 
 
 def _sigmoid(z: ndarray) -> ndarray:
@@ -73,12 +74,70 @@ def exponential_family_hessian(
     return (X.T * variance(X @ params)) @ X / len(y)
 
 
-def poisson_grad(params: ndarray, X: ndarray, y: ndarray) -> ndarray:
-    return exponential_family_grad(params, X, y, np.exp)
+def _link_terms(link: str, eta: ndarray) -> tuple[ndarray, ...]:
+    """μ, μ′ and μ″."""
+    if link == "probit":
+        density = np.exp(-(eta**2) / 2) / np.sqrt(2 * np.pi)
+        return ndtr(eta), density, -eta * density
+    if link == "logit":
+        rise = _sigmoid(eta) * _sigmoid(-eta)
+        return _sigmoid(eta), rise, rise * (1 - 2 * _sigmoid(eta))
+    if link == "cloglog":
+        rise = np.exp(eta - np.exp(eta))
+        return -np.expm1(-np.exp(eta)), rise, rise * (1 - np.exp(eta))
+    if link == "inverse":
+        return 1 / eta, -1 / eta**2, 2 / eta**3
+    if link == "log":
+        return (np.exp(eta),) * 3
+    if link == "identity":
+        return eta, 1 + 0 * eta, 0 * eta
+    raise ValueError(f"there is no derivation for the link {link!r}")
 
 
-def poisson_hessian(params: ndarray, X: ndarray, y: ndarray) -> ndarray:
-    return exponential_family_hessian(params, X, y, np.exp)
+def _glm_derivatives(
+    params: ndarray, X: ndarray, y: ndarray, link: str, linear: float, quadratic: float
+) -> tuple[ndarray, ndarray]:
+    """The gradient and the Hessian, for a variance V = linear μ + quadratic μ²."""
+    mean, rise, bend = _link_terms(link, X @ params)
+    V, slope = linear * mean + quadratic * mean**2, linear + 2 * quadratic * mean
+    second = rise**2 / V + (mean - y) * (bend / V - rise**2 * slope / V**2)
+    return X.T @ ((mean - y) * rise / V) / len(y), (X.T * second) @ X / len(y)
+
+
+def poisson_grad(params: ndarray, X: ndarray, y: ndarray, link: str = "log") -> ndarray:
+    return _glm_derivatives(params, X, y, link, 1, 0)[0]
+
+
+def poisson_hessian(params: ndarray, X: ndarray, y: ndarray, link: str = "log") -> ndarray:
+    return _glm_derivatives(params, X, y, link, 1, 0)[1]
+
+
+def binomial_grad(params: ndarray, X: ndarray, y: ndarray, link: str = "logit") -> ndarray:
+    return _glm_derivatives(params, X, y, link, 1, -1)[0]
+
+
+def binomial_hessian(params: ndarray, X: ndarray, y: ndarray, link: str = "logit") -> ndarray:
+    return _glm_derivatives(params, X, y, link, 1, -1)[1]
+
+
+def gamma_grad(params: ndarray, X: ndarray, y: ndarray, link: str = "log") -> ndarray:
+    return _glm_derivatives(params, X, y, link, 0, 1)[0]
+
+
+def gamma_hessian(params: ndarray, X: ndarray, y: ndarray, link: str = "log") -> ndarray:
+    return _glm_derivatives(params, X, y, link, 0, 1)[1]
+
+
+def negative_binomial_grad(
+    params: ndarray, X: ndarray, y: ndarray, dispersion: float, link: str = "log"
+) -> ndarray:
+    return _glm_derivatives(params, X, y, link, 1, dispersion)[0]
+
+
+def negative_binomial_hessian(
+    params: ndarray, X: ndarray, y: ndarray, dispersion: float, link: str = "log"
+) -> ndarray:
+    return _glm_derivatives(params, X, y, link, 1, dispersion)[1]
 
 
 def l2_penalty_grad(params: ndarray, strength: float = 1.0) -> ndarray:

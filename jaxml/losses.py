@@ -11,19 +11,24 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxml.arrays import Array, Boundary, as_floats, float_type, matmul, namespace, require
+from jaxml import misfits
+from jaxml.arrays import Array, Boundary, as_floats, choose, float_type, matmul, namespace, require
 from jaxml.labels import require_same_rows
 from jaxml.linalg import inverse_root
+from jaxml.links import IDENTITY, LINKS, LOGIT, Link, softplus
 
 __all__ = [
     "absolute",
     "absorbed_flux",
+    "binomial",
     "cost_sensitive_logistic",
     "exponential_family",
     "factor_model",
+    "gamma",
     "gda",
     "l2_penalty",
     "logistic",
+    "negative_binomial",
     "poisson",
     "softplus",
     "squared",
@@ -36,7 +41,8 @@ def _loss(formula: Callable[..., Array]) -> Callable[..., Array]:
     """Let a formula take NumPy arrays too, and answer in kind."""
 
     def convert(value: Any) -> Any:
-        return value if callable(value) else as_floats(value, f"an argument of {formula.__name__}")
+        is_setting = callable(value) or isinstance(value, str | Link)
+        return value if is_setting else as_floats(value, f"an argument of {formula.__name__}")
 
     @wraps(formula)
     def loss(*args: Any, **options: Any) -> Array:
@@ -73,32 +79,21 @@ def positive_class(y: Array) -> Array:
     return xp.where(valid, (y == 1).astype(float_type(y)), xp.nan)
 
 
-@jax.custom_jvp
-def softplus(z: Array) -> Array:
-    """log(1 + eᶻ), with derivatives that are exact at zero and far from it."""
-    return jnp.maximum(z, 0) + jnp.log1p(jnp.exp(-abs(z)))
-
-
-@jax.custom_jvp
-def _sigmoid(z: Array) -> Array:
-    small = jnp.exp(-abs(z))
-    return jnp.where(z > 0, 1, small) / (1 + small)
-
-
-softplus.defjvps(lambda dz, _, z: dz * _sigmoid(z))
-_sigmoid.defjvps(lambda dz, sigmoid, z: dz * sigmoid * _sigmoid(-z))
+def _link(link: str | Link) -> Link:
+    return link if isinstance(link, Link) else choose("link", link, LINKS)
 
 
 @_loss
 def squared(params: Array, X: Array, y: Array) -> Array:
     """½ mean (θ·x - y)²."""
-    return jnp.mean((_linear(params, X, y=y) - y) ** 2) / 2
+    return jnp.mean(misfits.gaussian(IDENTITY, _linear(params, X, y=y), y))
 
 
 @_loss
 def weighted_squared(params: Array, X: Array, y: Array, weights: Array) -> Array:
     """½ Σ w (θ·x - y)² / Σ w."""
-    return jnp.average((_linear(params, X, y=y, weights=weights) - y) ** 2, weights=weights) / 2
+    eta = _linear(params, X, y=y, weights=weights)
+    return jnp.average(misfits.gaussian(IDENTITY, eta, y), weights=weights)
 
 
 @_loss
@@ -111,14 +106,14 @@ def absolute(params: Array, X: Array, y: Array) -> Array:
 @_loss
 def logistic(params: Array, X: Array, y: Array) -> Array:
     """mean log(1 + exp(-s θ·x)), with s = ±1 the class. Labels are {-1, 1}, {0, 1} or booleans."""
-    return jnp.mean(softplus(-_linear(params, X, y=y) * (2 * positive_class(y) - 1)))
+    return jnp.mean(misfits.binomial(LOGIT, _linear(params, X, y=y), positive_class(y)))
 
 
 @_loss
 def cost_sensitive_logistic(params: Array, X: Array, y: Array, cost: Array) -> Array:
     """The logistic loss with each positive example's term, its false negative, times `cost`."""
     z, y = _linear(params, X, y=y), positive_class(y)
-    return jnp.mean(cost * y * softplus(-z) + (1 - y) * softplus(z))
+    return jnp.mean(jnp.where(y == 1, cost, 1) * misfits.binomial(LOGIT, z, y))
 
 
 @_loss
@@ -130,9 +125,31 @@ def exponential_family(
     return jnp.mean(log_partition(eta) - y * eta)
 
 
-def poisson(params: Array, X: Array, y: Array) -> Array:
-    """mean exp(η) - y η: the Poisson negative log-likelihood, less the constant log y!."""
-    return exponential_family(params, X, y, jnp.exp)
+@_loss
+def poisson(params: Array, X: Array, y: Array, link: str | Link = "log") -> Array:
+    """mean μ - y log μ: the Poisson negative log-likelihood, less the constant log y!."""
+    return jnp.mean(misfits.poisson(_link(link), _linear(params, X, y=y), y))
+
+
+@_loss
+def binomial(params: Array, X: Array, y: Array, link: str | Link = "logit") -> Array:
+    """-mean y log μ + (1 - y) log(1 - μ), for shares y. "probit" and "cloglog" are links too."""
+    return jnp.mean(misfits.binomial(_link(link), _linear(params, X, y=y), y))
+
+
+@_loss
+def gamma(params: Array, X: Array, y: Array, link: str | Link = "log") -> Array:
+    """mean log μ + y / μ."""
+    return jnp.mean(misfits.gamma(_link(link), _linear(params, X, y=y), y))
+
+
+@_loss
+def negative_binomial(
+    params: Array, X: Array, y: Array, dispersion: Array, link: str | Link = "log"
+) -> Array:
+    """-mean log p(y) less log y!, for counts with the variance μ + dispersion μ²."""
+    misfit = misfits.negative_binomial(_link(link), _linear(params, X, y=y), y, dispersion)
+    return jnp.mean(misfit - misfits.log_rising(y, dispersion))
 
 
 @_loss

@@ -24,6 +24,8 @@ class Status(IntEnum):
     SADDLE = 10
 
 
+# The data admit no fit, however hard a solver tries.
+NO_FIT = Status.COLLINEAR, Status.ONE_CLASS, Status.SEPARATED, Status.INVALID_DATA
 MESSAGES = {
     Status.CONVERGED: "converged",
     Status.MAX_STEPS: "not converged within max_steps",
@@ -37,6 +39,11 @@ MESSAGES = {
     Status.INVALID_DATA: "the data are not finite, or are out of range",
     Status.SADDLE: "the gradient vanishes, but the loss is lower close by; start elsewhere",
 }
+
+
+def has_failed(status: Array) -> Array:
+    """A fit that only ran out of steps has not: its last iterate is of use."""
+    return (status != int(Status.CONVERGED)) & (status != int(Status.MAX_STEPS))
 
 
 class Outcome:

@@ -8,10 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from jax.flatten_util import ravel_pytree
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import special, stats
 
-from jaxml import check_derivatives, hand_derived, losses
+from jaxml import check_derivatives, hand_derived, losses, misfits
 from jaxml.derivatives import DerivativeError
+from jaxml.links import slope
+from jaxml.models.glm.families import DISTRIBUTIONS
 
 
 def case(name, rng):
@@ -73,6 +75,54 @@ def test_autodiff_equals_the_hand_derivation(name, seed):
     assert_allclose(
         hessian, getattr(hand_derived, f"{name}_hessian")(params, *args), rtol=1e-10, atol=1e-10
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "link"),
+    [
+        (name, link)
+        for name in ("binomial", "poisson", "gamma", "negative_binomial")
+        for link in DISTRIBUTIONS[name].links
+    ],
+)
+def test_each_family_and_link_by_hand_and_by_its_density(name, link, rng, x64):
+    X, theta = rng.uniform(0.1, 0.3, (30, 3)), rng.uniform(0.5, 1, 3)
+    theta *= -1 if (name, link) == ("binomial", "log") else 1
+    y, mean = (
+        rng.integers(name == "gamma", 2 if name == "binomial" else 9, 30),
+        hand_derived._link_terms(link, X @ theta)[0],
+    )
+    density = {
+        "binomial": lambda: stats.bernoulli.logpmf(y, mean),
+        "poisson": lambda: stats.poisson.logpmf(y, mean) + special.gammaln(y + 1),
+        "gamma": lambda: stats.expon.logpdf(y, scale=mean),
+        "negative_binomial": lambda: (
+            stats.nbinom.logpmf(y, 2.5, 1 / (1 + 0.4 * mean)) + special.gammaln(y + 1)
+        ),
+    }[name]()
+    args = (X, y, *[0.4] * (name == "negative_binomial"))
+    loss = partial(getattr(losses, name), link=link)
+    value, grad, hessian = jax.jit(
+        lambda p: (loss(p, *args), jax.grad(loss)(p, *args), jax.hessian(loss)(p, *args))
+    )(theta)
+    assert_allclose(value, -density.mean(), rtol=1e-12)
+    assert_allclose(grad, getattr(hand_derived, f"{name}_grad")(theta, *args, link), rtol=1e-10)
+    assert_allclose(
+        hessian, getattr(hand_derived, f"{name}_hessian")(theta, *args, link), rtol=1e-9
+    )
+
+
+def test_the_negative_binomial_keeps_its_digits_at_any_dispersion(x64):
+    y, alpha = np.meshgrid([0, 1, 7, 300, 10**5], [0, 1e-12, 1e-6, 0.03, 1, 1e4])
+    value, first = jax.jit(
+        lambda y, a: (misfits.log_rising(y, a), slope(partial(misfits.log_rising, y))(a))
+    )(1.0 * y, alpha)
+    for found, term in (
+        (value, lambda k, a: np.log1p(k * a)),
+        (first, lambda k, a: k / (1 + k * a)),
+    ):
+        expected = np.vectorize(lambda y, a, term=term: term(np.arange(y), a).sum())(y, alpha)
+        assert_allclose(found, expected, rtol=1e-9, atol=1e-10)
 
 
 def test_exponential_family_by_hand(x64, rng):
@@ -187,3 +237,19 @@ def test_check_derivatives_passes_in_any_units(rng):
         hessian=hand_derived.logistic_hessian,
     )
     assert found.grad_formula < 1e-10 * 1e9
+
+
+@pytest.mark.parametrize("factor", [3, 3.001])
+def test_a_gradient_alone_can_be_checked(factor):
+    @jax.custom_vjp
+    def cube(x):
+        return (x**3).sum()
+
+    cube.defvjp(lambda x: (cube(x), x), lambda x, c: (c * factor * x**2,))
+    with pytest.raises(ValueError, match="order=1"):
+        check_derivatives(cube, [1.0, 2.0])
+    if factor == 3:
+        assert check_derivatives(cube, [1.0, 2.0], order=1).hessian_differences is None
+    else:
+        with pytest.raises(DerivativeError, match="gradient"):
+            check_derivatives(cube, [1.0, 2.0], order=1)

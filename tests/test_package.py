@@ -28,6 +28,7 @@ LAYERS = [
     {"forks", "labels", "units"},
     {"arrays"},
     {"status", "threads", "features", "hand_derived", "derivatives", "linalg", "fingerprints"},
+    {"links", "misfits"},
     {"optimize", "losses"},
     {"io", "models", "smoothing"},
     {"quasar", "plots"},

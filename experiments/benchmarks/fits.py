@@ -11,11 +11,18 @@ import statsmodels.api as sm
 from numpy import ndarray
 from scipy import optimize
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.linear_model import LogisticRegression, PoissonRegressor
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.preprocessing import PolynomialFeatures
 
 import jaxml
+from fitting_peers import (
+    by_glmax,
+    by_pydeseq2,
+    by_statsmodels,
+    coefficients,
+    large_peers,
+    negative_binomials,
+)
 from harness import Case
 from jaxml import hand_derived, losses
 
@@ -23,17 +30,22 @@ rng = np.random.default_rng(0)
 
 
 def examples(*shape: int, family: str = "logistic") -> tuple[ndarray, ndarray]:
-    X = rng.normal(size=shape)
-    eta = X @ rng.normal(size=shape[-1]) / np.sqrt(shape[-1])
-    y = (
-        rng.random(eta.shape) < 1 / (1 + np.exp(-eta))
-        if family == "logistic"
-        else rng.poisson(np.exp(eta / 2))
-    )
-    return X, y.astype(float)
+    """Neighbouring columns have a correlation of 0.7."""
+    X, p = rng.normal(size=shape), shape[-1]
+    X = X @ np.linalg.cholesky(0.7 ** abs(np.subtract.outer(range(p), range(p)))).T
+    eta = X @ rng.normal(size=p) / np.sqrt(p)
+    draws = {
+        "logistic": lambda: rng.logistic(eta) > 0,
+        "probit": lambda: rng.normal(eta) > 0,
+        "poisson": lambda: rng.poisson(np.exp(eta / 2)),
+        "gamma": lambda: rng.gamma(3, np.exp(eta / 2) / 3),
+    }
+    return X, draws[family]().astype(float)
 
 
 def ours(X: Any, y: Any, family: str = "logistic") -> Any:
+    if family == "probit":
+        return jaxml.fit_glm(X, y, "logistic", link="probit").params
     return jaxml.fit_glm(X, y, family).params
 
 
@@ -42,63 +54,49 @@ def with_errors(X: ndarray, y: ndarray) -> ndarray:
     return np.stack([fit.params, fit.stderr], -2)
 
 
-def coefficients(model: Any, X: Any, y: Any) -> ndarray:
-    return np.append(model.fit(X, y).intercept_, model.coef_)
-
-
-def by_statsmodels(design: ndarray, y: ndarray) -> ndarray:
-    fit = sm.Logit(y, design, check_rank=False).fit(disp=False)
-    return np.array([fit.params, fit.bse])
-
-
-def large_peers(X: Any, y: ndarray, family: str, reference: ndarray) -> dict[str, Any]:
-    """Each peer at the loosest tolerance that still gives six decimals."""
-    from glum import GeneralizedLinearRegressor
-
-    scikit = (
-        partial(LogisticRegression, C=np.inf)
-        if family == "logistic"
-        else partial(PoissonRegressor, alpha=0)
-    )
-    makers = {
-        "newton-cholesky": lambda tol: scikit(solver="newton-cholesky", tol=tol),
-        "lbfgs": lambda tol: scikit(solver="lbfgs", tol=tol),
-        "glum": lambda tol: GeneralizedLinearRegressor(
-            family=family.replace("logistic", "binomial"), alpha=0, gradient_tol=tol
-        ),
-    }
-    peers = {}
-    for name, make in makers.items():
-        calls = (partial(coefficients, make(10.0**-digits), X, y) for digits in range(4, 10))
-        peers[name] = next((call for call in calls if abs(call() - reference).max() < 1e-6), None)
-    return {name: call for name, call in peers.items() if call}
-
-
-def targets() -> Iterator[Case]:
+def single_fits() -> Iterator[Case]:
     X, y = examples(99, 2)
-    yield Case(
-        "logistic, 99 × 2",
-        partial(with_errors, X, y),
-        {"statsmodels": partial(by_statsmodels, sm.add_constant(X), y)},
-        1e-6,
-    )
-    for family, m, p in (("logistic", 10**5, 20), ("poisson", 10**5, 20), ("logistic", 10**6, 50)):
+    peers = {"statsmodels": partial(by_statsmodels, sm.add_constant(X), y)}
+    yield Case("logistic, 99 × 2", partial(with_errors, X, y), peers, 1e-6)
+    sizes = [(family, 10**5, 20) for family in ("logistic", "poisson", "gamma", "probit")]
+    for family, m, p in [*sizes, ("logistic", 10**6, 50)]:
         X, y = examples(m, p, family=family)
-        yield Case(
-            f"{family}, {m:,} × {p}",
-            partial(ours, X, y, family),
-            large_peers(X, y, family, ours(X, y, family)),
-            1e-6,
-        )
+        call = partial(ours, X, y, family)
+        yield Case(f"{family}, {m:,} × {p}", call, large_peers(X, y, family, call()), 1e-6)
     peer = partial(coefficients, LinearDiscriminantAnalysis(solver="lsqr"), X, y)
     yield Case("GDA, 1,000,000 × 50", lambda: jaxml.fit_gda(X, y).params, {"LDA": peer})
+
+
+def batches() -> Iterator[Case]:
     X, y = examples(2000, 200, 4)
     designs = np.insert(X, 0, 1, -1)
+    peers = {
+        "statsmodels": lambda: list(map(by_statsmodels, designs, y)),
+        "glmax": by_glmax("logistic", designs, y),
+    }
+    yield Case("2,000 logistic fits of 200 × 4", partial(with_errors, X, y), peers, 1e-6)
+
+    X = np.c_[np.arange(24) % 2, examples(24, 1)[0]]
+    X[:, 1] += X[:, 0]
+    means = np.exp(rng.uniform(2, 7, (20_000, 1)) + rng.normal(0, 0.4, (20_000, 2)) @ X.T)
+    alpha = 10 ** rng.uniform(-1.3, -0.3, (20_000, 1))
+    counts, design = (
+        rng.poisson(means * rng.gamma(1 / alpha, alpha, means.shape)),
+        sm.add_constant(X),
+    )
+    fit = partial(jaxml.fit_glm, X, counts, "negative_binomial")
+    reference = fit().params
+    peers = {
+        "statsmodels": partial(negative_binomials, design, counts),
+        "PyDESeq2": partial(by_pydeseq2, design, counts),
+    }
+    # Each peer's optimiser gives up on a few responses, so nineteen in twenty must agree.
     yield Case(
-        "2,000 logistic fits of 200 × 4",
-        partial(with_errors, X, y),
-        {"statsmodels": lambda: list(map(by_statsmodels, designs, y))},
-        1e-6,
+        "negative binomial, 20,000 responses × 24",
+        lambda: fit().params,
+        peers,
+        2e-3,
+        lambda params: np.nanquantile(abs(params - reference).max(1), 0.95),
     )
 
 

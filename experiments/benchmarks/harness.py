@@ -71,11 +71,17 @@ def duration(seconds: float) -> str:
 def report(case: Case) -> None:
     jax.clear_caches()
     first, answer = once(case.ours)
+    # A peer that takes this long has nothing to warm up, so the run that checks it also times it.
+    slow: dict[str, float] = {}
     for name, peer in case.peers.items() if case.checked else ():
+        seconds, other = once(peer)
         np.testing.assert_allclose(
-            case.compared(answer), case.compared(peer()), rtol=0, atol=case.tolerance, err_msg=name
+            case.compared(answer), case.compared(other), rtol=0, atol=case.tolerance, err_msg=name
         )
-    ours, *theirs = warm(case.ours, *case.peers.values())
+        slow |= {name: seconds} if seconds > 10 else {}
+    quick = {name: peer for name, peer in case.peers.items() if name not in slow}
+    ours, *times = warm(case.ours, *quick.values())
+    theirs = [(slow | dict(zip(quick, times, strict=True)))[name] for name in case.peers]
     cells = [
         case.name,
         duration(first),

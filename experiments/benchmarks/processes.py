@@ -60,6 +60,7 @@ def reading() -> Iterator[Case]:
                 flux, _, ivar = (
                     file[1].data[name].astype(float) for name in ("flux", "loglam", "ivar")
                 )
+                ivar[file[1].data["and_mask"] & (2**23 | 2**25) > 0] = 0
                 results.append([flux.sum(), ivar.sum(), file[2].data["Z"][0]])
         return np.array(results)
 

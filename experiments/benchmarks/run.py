@@ -14,7 +14,8 @@ from harness import HEADER, limits, report
 GROUPS = {
     "spectra": [smoothers.real_spectra, smoothers.on_gpu],
     "smoothers": [smoothers.simulated],
-    "fits": [fits.targets],
+    "fits": [fits.single_fits],
+    "batches": [fits.batches],
     "reading": [processes.reading],
     "interfaces": [smoothers.interfaces, fits.interfaces],
     "scaling": [smoothers.scaling],

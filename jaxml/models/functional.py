@@ -24,10 +24,11 @@ from jaxml.arrays import (
     whole_number,
 )
 from jaxml.labels import in_order_of, require_aligned, row_labels
-from jaxml.models.data import require_finite
+from jaxml.models.tables import require_finite
 from jaxml.threads import in_threads, single_threaded_blas
 
 _BLOCK = 2**24  # distances held at once
+_ROWS = 2048  # of the inputs, centred at once while they are in the cache
 _CANDIDATES = (1, 2, 3, 5, 8, 12, 20, 30, 50)  # numbers of neighbours to cross-validate
 _HELD_OUT = 1000  # curves that cross-validation predicts, at most
 
@@ -197,7 +198,6 @@ def fit_functional(
             f"inputs has shape {inputs.shape} and targets {targets.shape}; both need a row for each"
             " training curve, and at least one"
         )
-    require_finite("inputs", inputs)
     require_finite("targets", targets)
     if (
         method == "knn"
@@ -218,24 +218,37 @@ def fit_functional(
     boundary = Boundary(inputs, targets, weights)
     dtype = np.result_type(boundary.dtype(inputs), boundary.dtype(targets))
     with _computing(boundary):
-        inputs, targets, share = _for_speed(
-            (inputs, targets.astype(dtype), (weights / weights.sum()).astype(dtype))
-        )
-        centre = matmul(share, inputs).astype(dtype)
-        model = fit(centre, (inputs - centre).astype(dtype, copy=False), targets, share)
+        share = (weights / weights.sum()).astype(dtype)
+        inputs, targets, share = _for_speed((inputs, targets.astype(dtype, copy=False), share))
+        with np.errstate(invalid="ignore"):
+            centre = matmul(share, inputs).astype(dtype)
+        if (
+            not is_traced(centre) and not np.isfinite(centre).all()
+        ):  # a quicker look than at them all
+            require_finite("inputs", inputs)
+        model = fit(centre, inputs, targets, share)
         return boundary.result(replace(model, names=names))
+
+
+def _table(centre: Array, inputs: Array) -> Array:
+    if not isinstance(inputs, np.ndarray):
+        centred = (inputs - centre).astype(centre.dtype)
+        return jax.numpy.c_[centred, jax.numpy.vecdot(centred, centred)]
+    table = np.empty((len(inputs), len(centre) + 1), centre.dtype)
+
+    def fill(first: int) -> None:
+        rows = table[first : first + _ROWS]
+        centred = np.subtract(inputs[first : first + _ROWS], centre, out=rows[:, :-1])
+        rows[:, -1] = np.vecdot(centred, centred)
+
+    in_threads(fill, range(0, len(inputs), _ROWS), brief=True)
+    return table
 
 
 def _knn(
     centre: Array, inputs: Array, targets: Array, _: Array, neighbors: int | None
 ) -> NearestCurves:
-    xp = namespace(inputs)
-    model = NearestCurves(
-        centre,
-        xp.concatenate([inputs, xp.vecdot(inputs, inputs)[:, None]], -1),
-        targets,
-        neighbors or 1,
-    )
+    model = NearestCurves(centre, _table(centre, inputs), targets.copy(), neighbors or 1)
     if neighbors is not None or len(inputs) < 3:
         return model
     if is_traced(model):
@@ -259,7 +272,7 @@ def _knn(
 
 def _ridge(centre: Array, inputs: Array, targets: Array, share: Array) -> LinearMap:
     xp, mean, root = namespace(inputs), matmul(share, targets), share[:, None] ** 0.5
-    X, Y = root * inputs, root * (targets - mean)
+    X, Y = root * (inputs - centre).astype(centre.dtype, copy=False), root * (targets - mean)
     # The smallest penalty bounds the rounding in XᵀX. JAX's SVD has no need of `linalg`.
     if xp is np and len(X) > X.shape[1] and X.dtype == np.float64:
         variances, V = np.linalg.eigh(matmul(X.T, X))

@@ -22,19 +22,15 @@ from jaxml.arrays import (
 )
 from jaxml.features import column_names
 from jaxml.labels import last_labels, require_aligned, row_labels
+from jaxml.links import LOGIT
 from jaxml.losses import positive_class
-from jaxml.models.data import (
-    STREAM_FROM,
-    as_matrix,
-    batch_shape,
-    new_matrix,
-    per_example,
-    predict_mean,
-    require_finite,
-    sum_over_blocks,
-)
-from jaxml.models.families import LOGISTIC
+from jaxml.models.blocks import STREAM_FROM, sum_over_blocks
+from jaxml.models.encoding import Columns
+from jaxml.models.linear import elementwise, linear_predictor
+from jaxml.models.tables import as_matrix, batch_shape, per_example, require_finite_columns
 from jaxml.status import Outcome, Status, first_status
+
+_sigmoid = jax.jit(LOGIT.mean)
 
 
 @jax.tree_util.register_dataclass
@@ -52,7 +48,10 @@ class GDA(Outcome):
 
     def predict(self, X: Array) -> Array:
         """The posterior probability of the positive class."""
-        return predict_mean(LOGISTIC, self.params, new_matrix(X, self.names, self.named))
+        X = Columns(self.names, self.named).matrix(X)
+        boundary = Boundary(self.params, X)
+        with boundary.computing():
+            return elementwise(_sigmoid, linear_predictor(self.params, X, 0, boundary.dtype(X)))
 
 
 class _Moments(NamedTuple):
@@ -91,7 +90,7 @@ def fit_gda(X: Array, y: Array) -> GDA:
             fields = _fit(data.astype(dtype), jnp.stack([1 - y, y], -2), resolution)
         *estimates, status, blamed = fields
         if not is_traced(status) and status.any():
-            require_finite("X", data)
+            require_finite_columns(data, names)
             if not batch:
                 raise FitError(_explain(int(status), np.array(names)[np.asarray(blamed)]))
         prior, means, covariance, params = (array.astype(dtype) for array in estimates)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,6 @@ from jaxml.arrays import (
     Array,
     Boundary,
     as_arguments,
-    as_floats,
     is_traced,
     matmul,
     require_memory,
@@ -25,6 +24,7 @@ from jaxml.arrays import (
 from jaxml.fingerprints import fingerprint
 from jaxml.forks import require_runtime
 from jaxml.optimize import first_order, newton
+from jaxml.optimize.leaves import Skeleton, split
 from jaxml.optimize.saddles import is_saddle
 from jaxml.status import Outcome, Status, first_status
 
@@ -41,6 +41,7 @@ class Minimum(Outcome):
     steps: Array
     status: Array
     history: Any = None  # the iterates from the start on, along a new first axis of each leaf
+    aux: Any = None  # with `has_aux`, what else the loss returns at `params`
 
 
 def minimize(
@@ -52,6 +53,7 @@ def minimize(
     max_steps: int | None = None,
     tol: float | None = None,
     history: bool = False,
+    has_aux: bool = False,
 ) -> Minimum:
     """Minimise `loss(params, *args)`.
 
@@ -60,14 +62,22 @@ def minimize(
 
     Args:
         loss: A JAX function with a scalar value.
-        start: Any pytree of parameters.
+        start: Any pytree of parameters. Leaves that are not numbers stay as they are, and so
+            does all of an Equinox module but its floating-point arrays.
         solver: "newton", or an optax transformation such as `optax.lbfgs()`.
         args: Arrays, or pytrees of them.
         max_steps: By default 200 for Newton's method and 10,000 for the others.
         tol: Converged means that the Newton step is under this share of the parameters.
         history: Keep the iterates. Under `jit` there are `max_steps + 1`, NaN past the last.
+        has_aux: The loss returns a pair, of its value and any arrays to keep as `.aux`.
+
+    Example:
+        >>> best = minimize(lambda p, target: ((p - target) ** 2).sum(), [0, 0], args=([3, 4],))
+        >>> bool(best.converged), best.params.round(6)
+        (True, array([3., 4.]))
     """
-    start, args = as_floats(start, "start"), as_arguments(args)
+    start, held, skeleton = split(start)
+    args, bound = (held, as_arguments(args)), _Loss(loss, skeleton, has_aux)
     size = sum(leaf.size for leaf in jax.tree.leaves(start))
     max_steps = check_solver(solver, max_steps, tol)
     if size == 0:
@@ -83,24 +93,38 @@ def minimize(
     boundary = Boundary(start, args)
     # The loss may close over traced values, so stay inside any trace that the caller is in.
     with jax.enable_x64((boundary.allows_float64 and not boundary.traced) or jax.enable_x64.value):
-        version = _version(loss, start, args)
-        result = _minimize(loss, solver, start, args, max_steps, tol, rows, version)
-        if is_traced(result):
-            return result
+        version = _version(bound, start, args)
+        result = _minimize(bound, solver, start, args, max_steps, tol, rows, version)
         result = boundary.result(result)
-        return replace(
-            result, history=jax.tree.map(lambda a: a[: int(result.steps) + 1], result.history)
-        )
+    iterates = result.history
+    if history and not is_traced(result):
+        iterates = [leaf[: int(result.steps) + 1] for leaf in iterates]
+    iterates = skeleton.filled(iterates, held) if history else None
+    return replace(result, params=skeleton.filled(result.params, held), history=iterates)
 
 
-def _version(loss: Callable[..., Array], start: Any, args: Any) -> Hashable:
+class _Loss(NamedTuple):
+    """The user's loss as a function of the free leaves. Equal ones share a compiled loop."""
+
+    function: Callable[..., Any]
+    skeleton: Skeleton
+    has_aux: bool
+
+    def with_aux(self, free: Any, held: Any, args: Any) -> tuple[Array, Any]:
+        result = self.function(self.skeleton.filled(free, held), *args)
+        if self.has_aux != isinstance(result, tuple) or (self.has_aux and len(result) != 2):
+            raise ValueError("the loss must return one number or, with has_aux, a pair")
+        return result if self.has_aux else (result, None)
+
+
+def _version(loss: _Loss, start: Any, args: Any) -> Hashable:
     """Changes with whatever `loss` reads beside its arguments, so that no stale loop is reused."""
-    if any(loss is getattr(losses, name) for name in losses.__all__):
+    if any(loss.function is getattr(losses, name) for name in losses.__all__):
         return None
 
     def value_and_pullback(params: Any, args: Any) -> Any:
-        value, pull_back = jax.vjp(lambda params: loss(params, *args), params)
-        return value, pull_back(value)
+        value, pull_back, aux = jax.vjp(lambda p: loss.with_aux(p, *args), params, has_aux=True)
+        return value, pull_back(value), aux
 
     return fingerprint(value_and_pullback, start, args)
 
@@ -121,7 +145,7 @@ def check_solver(solver: Any, max_steps: int | None, tol: float | None) -> int:
 
 @partial(jax.jit, static_argnames=("loss", "solver", "rows", "version"))
 def _minimize(
-    loss: Callable[..., Array],
+    loss: _Loss,
     solver: Any,
     start: Any,
     args: Any,
@@ -134,7 +158,7 @@ def _minimize(
     eps = jnp.finfo(point.dtype).eps
 
     def flat_loss(point: Array) -> Array:
-        value = jnp.asarray(loss(unravel(point), *args))
+        value = jnp.asarray(loss.with_aux(unravel(point), *args)[0])
         if value.shape != ():
             raise ValueError(f"the loss must return one number, not shape {value.shape}")
         return value.astype(point.dtype)
@@ -162,13 +186,13 @@ def _minimize(
     else:
         tol = eps**0.4 if tol is None else tol
         rule = newton.Rule(max_steps, tol, shared_tol=tol)
-        state = first_order.begin(point, solver.init(start))
+        state = first_order.begin(point, solver.init(loss.skeleton.bare(start)))
 
         def step(state: Any) -> Any:
             params, solver_state, value = first_order.optax_step(
                 solver,
                 lambda tree: flat_loss(ravel_pytree(tree)[0]),
-                unravel(state.params),
+                loss.skeleton.bare(unravel(state.params)),
                 state.solver_state,
             )
             return first_order.advance(
@@ -199,7 +223,8 @@ def _minimize(
         jax.grad(flat_loss), state.params, status == int(Status.CONVERGED)
     )
     history = jax.vmap(unravel)(iterates) if rows else None
-    return Minimum(unravel(params), flat_loss(params), jnp.maximum(state.steps, 0), status, history)
+    aux, steps = loss.with_aux(unravel(params), *args)[1], jnp.maximum(state.steps, 0)
+    return Minimum(unravel(params), flat_loss(params), steps, status, history, aux)
 
 
 def differentiable_minimum(

@@ -2,33 +2,31 @@
 
 The caller evaluates the loss and its derivatives at `state.trial` and hands them to `advance`, so
 one method serves `minimize`, whose loop is compiled, and fits that stream their data.
+`stopping.py` says when it is done.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxml import linalg
 from jaxml.arrays import Array, matmul
+from jaxml.optimize import stopping
+from jaxml.optimize.stopping import Rule
 from jaxml.status import Status, first_status
+
+_ARMIJO = 1e-4  # the share of its promised gain that a step must deliver
+_NUDGE = 1e-3  # off a saddle, as a share of the parameters' size
 
 
 class Derivatives(NamedTuple):
     value: Array
     grad: Array
     hessian: Array
-
-
-class Rule(NamedTuple):
-    """When to stop. Each test compares like with like, so none depends on units."""
-
-    max_steps: Array
-    tol: Array  # on each parameter's step, relative to that parameter
-    shared_tol: Array  # or relative to all the parameters, measured by their curvature
-    # For convex losses: give up when the curvature in some direction falls to this share of its
-    # peak. None: carry on, with a safeguarded step.
-    flatness: Array = None
 
 
 class State(NamedTuple):
@@ -65,7 +63,7 @@ def descends(state: State, value: Array) -> Array:
     """Armijo's test of the trial point, with room for rounding in the loss."""
     here = state.here
     rounding = jnp.finfo(value.dtype).eps ** 0.75 * abs(here.value)
-    return value <= here.value + 1e-4 * state.length * _dot(here.grad, state.step) + rounding
+    return value <= here.value - _ARMIJO * state.length * stopping.gain(state) + rounding
 
 
 def shorten(state: State) -> State:
@@ -79,7 +77,10 @@ def advance(state: State, trial: Derivatives, rule: Rule) -> State:
     stuck = first_status(
         (state.steps < 0, Status.NOT_FINITE),
         (moves, Status.RUNNING),
-        (state.plain & _is_slight(state, rule), Status.CONVERGED),  # rounding hides the descent
+        (
+            state.plain & stopping.is_slight(state, rule),
+            Status.CONVERGED,
+        ),  # rounding hides the descent
         otherwise=Status.STALLED,
     )
     return lax.cond(
@@ -87,6 +88,23 @@ def advance(state: State, trial: Derivatives, rule: Rule) -> State:
         lambda: _move(state, trial, rule),
         lambda: shorten(state)._replace(status=stuck),
     )
+
+
+_compiled_begin, _compiled_advance = jax.jit(begin), jax.jit(advance)
+
+
+def solve(
+    evaluate: Callable[[Array], Derivatives], start: Array, rule: Rule, on_host: bool = False
+) -> State:
+    """Advance until done. `on_host` is for a loss that cannot be traced, as one that streams."""
+    if not on_host:
+        return lax.while_loop(
+            lambda s: s.running, lambda s: advance(s, evaluate(s.trial), rule), begin(start)
+        )
+    state = jax.tree.map(np.asarray, _compiled_begin(start))
+    while state.running:
+        state = jax.tree.map(np.asarray, _compiled_advance(state, evaluate(state.trial), rule))
+    return state
 
 
 def _move(old: State, here: Derivatives, rule: Rule) -> State:
@@ -112,37 +130,15 @@ def _move(old: State, here: Derivatives, rule: Rule) -> State:
         plain=plain,
         steps=old.steps + 1,
     )
-
-    rounding = 100 * limits.eps * jnp.sqrt(abs(here.value))
-    shared = rule.shared_tol * _norm(curvature, params) + rounding
-    own = rule.tol * (abs(params) + 1e-4 * abs(params - old.start))
-    small = jnp.all((abs(step) <= own) | ((jnp.sqrt(peak) * abs(step) <= shared) & (peak > 0)))
-    gain = -_dot(here.grad, step)
-    steady = (old.steps >= 0) & (_norm(peak, step) >= 0.9 * _norm(peak, old.step))
-    only_noise = steady & (gain <= 8 * limits.eps * abs(here.value)) & _is_slight(new, rule)
-    negligible = limits.eps**0.6 * jnp.minimum(abs(here.value), start_value - here.value)
-    idle = steady & (gain <= negligible + limits.tiny**0.5)
-    # Slow progress along a valley is no drift, unless it leads outwards or is dying away.
-    growing = jnp.sum(params**2) > jnp.maximum(jnp.sum(old.params**2), jnp.sum(old.start**2))
-    fading = gain <= -0.7 * _dot(old.here.grad, old.step) + limits.tiny**0.5
-    drifting = jnp.where(idle & (growing | fading) & (rule.flatness is None), old.drifting + 1, 0)
-
-    converged = trusted & (small | only_noise)
-    status = first_status(
-        (converged, Status.CONVERGED),
-        (~plain & (rule.flatness is not None), Status.SINGULAR),
-        ((drifting >= 3) & growing, Status.DIVERGED),
-        (drifting >= 3, Status.STALLED),
-        (new.steps >= rule.max_steps, Status.MAX_STEPS),
-        otherwise=Status.RUNNING,
-    )
-    return new._replace(
-        params=jnp.where(converged, params + step, params), drifting=drifting, status=status
-    )
+    return stopping.judged(old, new, trusted, rule)
 
 
 def newton_step(here: Derivatives, curvature: Array, flatness: Array) -> tuple[Array, Array]:
-    """-H⁻¹g by Cholesky's method, and whether H is safely positive definite."""
+    """The step to the minimum of L + g·s + ½ sᵀHs, and whether H is safely positive definite.
+
+    That is s = -H⁻¹g. Cholesky's method finds it on H scaled to a unit diagonal, so that each pivot
+    is the share of a parameter's curvature that the ones before it leave.
+    """
     scale = jnp.sqrt(curvature)
     step, pivots = linalg.solve_positive(here.hessian / jnp.outer(scale, scale), -here.grad / scale)
     return step / scale, jnp.all((pivots > flatness) & jnp.isfinite(step / scale))
@@ -160,8 +156,8 @@ def _safeguarded_step(params: Array, here: Derivatives) -> tuple[Array, Array]:
 
     # At a saddle the slope is no guide: leave along the axis that curves down.
     saddle = eigenvalues[0] < -floor
-    reach = jnp.maximum(_norm(scale**2, params), jnp.sqrt(abs(here.value)))
-    nudge = jnp.copysign(1e-3 * jnp.where(reach > 0, reach, 1), moves[0])
+    reach = jnp.maximum(stopping.norm(scale**2, params), jnp.sqrt(abs(here.value)))
+    nudge = jnp.copysign(_NUDGE * jnp.where(reach > 0, reach, 1), moves[0])
     moves = moves.at[0].set(jnp.where(saddle & (abs(moves[0]) < abs(nudge)), nudge, moves[0]))
     step = matmul(axes, moves) / scale
 
@@ -171,15 +167,3 @@ def _safeguarded_step(params: Array, here: Derivatives) -> tuple[Array, Array]:
     distance = jnp.maximum(abs(here.value) / slope, jnp.linalg.norm(params))
     downhill = jnp.where(slope > 0, -here.grad / slope * jnp.where(distance > 0, distance, 1), 0)
     return jnp.where(curved, step, downhill), jnp.where(curved, ~saddle, slope == 0)
-
-
-def _is_slight(state: State, rule: Rule) -> Array:
-    return _norm(state.peak, state.step) <= jnp.sqrt(rule.tol) * _norm(state.peak, state.params)
-
-
-def _dot(u: Array, v: Array) -> Array:
-    return jnp.sum(u * v)
-
-
-def _norm(curvature: Array, vector: Array) -> Array:
-    return jnp.sqrt(_dot(curvature, vector**2))

@@ -15,9 +15,9 @@ from numpy.testing import assert_allclose
 from sklearn.linear_model import LogisticRegression
 
 from jaxml import Family, FitError, Status, fit_glm, losses
-from jaxml.models import glm_batches, glm_objective
-from jaxml.models.families import FAMILIES
-from jaxml.models.separation import find_separation
+from jaxml.models.glm import ladder, objective
+from jaxml.models.glm.families import Likelihood
+from jaxml.models.glm.separation import find_separation
 
 PEERS = {
     "gaussian": sm.families.Gaussian,
@@ -61,7 +61,7 @@ def test_course_data_match_r(course):
     )
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", PEERS)
 @given(seed=st.integers(0, 2**32 - 1))
 def test_matches_statsmodels_with_weights_offsets_and_any_units(family, seed):
     rng = np.random.default_rng(seed)
@@ -123,7 +123,7 @@ def test_gaussian_far_from_zero_and_perfect(rng):
     assert_allclose(fit_glm(X, y, "gaussian", intercept=False).params, np.linalg.lstsq(X, y)[0])
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", PEERS)
 def test_streamed_fit(family, rng):
     X, y = simulated(family, rng, 70_001, 8)
     w = rng.uniform(0.2, 3, len(y))
@@ -152,16 +152,17 @@ def test_penalty_cost_and_their_errors(m, rng):
     assert_allclose(fit.stderr**2, np.diag(bread @ meat @ bread), rtol=1e-6)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", PEERS)
 def test_structured_derivatives_give_the_jax_hessian_step(family, rng, x64):
     (X, y), theta = simulated(family, rng), rng.normal(size=3) / 3
-    args = theta, X, y, FAMILIES[family].log_partition
-    sums = glm_objective.loss_sums(
-        FAMILIES[family], glm_objective.Examples(X, y, np.ones(200), 0), 1, jnp.array(theta)
+    loss = {"gaussian": losses.squared, "logistic": losses.logistic, "poisson": losses.poisson}[
+        family
+    ]
+    problem = objective.Problem(objective.Examples(X, y, np.ones(200), 0), 0, 1, 1)
+    sums = objective.loss_sums(
+        objective.Model(Likelihood(family, None), False), problem, jnp.array(theta)
     )
-    expected = np.linalg.solve(
-        jax.hessian(losses.exponential_family)(*args), jax.grad(losses.exponential_family)(*args)
-    )
+    expected = np.linalg.solve(jax.hessian(loss)(theta, X, y), jax.grad(loss)(theta, X, y))
     assert_allclose(np.linalg.solve(sums.hessian, sums.grad), expected, rtol=1e-10)
 
 
@@ -291,15 +292,15 @@ def test_many_separated_members_need_no_linear_program(family, rng, monkeypatch)
     y = np.minimum(y, 1) if family == "logistic" else y
     asked = []
     monkeypatch.setattr(
-        glm_batches, "find_separation", lambda *a: asked.append(a) or find_separation(*a)
+        ladder, "find_separation", lambda *a: asked.append(a) or find_separation(*a)
     )
     with ThreadPoolExecutor(2) as pool:
         first, second = pool.map(lambda _: fit_glm(X, y, family).status, range(2))
     assert (first == second).all()
     assert len(asked) < 0.02 * (first == Status.SEPARATED).sum()
-    model = glm_objective.Model(FAMILIES[family], True, False)
+    model = objective.Model(Likelihood(family, None), True)
     for i in np.flatnonzero(np.isin(first, [Status.CONVERGED, Status.SEPARATED]))[:200]:
-        found = find_separation(model, glm_objective.Examples(X[i], y[i], np.ones(12), 0))
+        found = find_separation(model, objective.Examples(X[i], y[i], np.ones(12), 0))
         assert (found is not None) == (first[i] == Status.SEPARATED)
 
 
@@ -368,7 +369,7 @@ def test_large_or_penalised_optima_are_not_refused(rng):
         ({"offset": [0, 0, np.inf]}, r"offset\[2\]"),
         ({"l2": -1}, "l2"),
         ({"cost": 2}, "logistic regression only"),
-        ({"family": "binomial"}, "'logistic'"),
+        ({"family": "beta"}, "'logistic'"),
         ({"batch_size": 2}, "optax"),
         ({"X": np.ones((2, 3, 1)), "y": np.ones((4, 3))}, "batch axes"),
     ],

@@ -155,7 +155,8 @@ def test_data_inside_an_inner_jit_or_a_derivative_rule_may_change(simplified):
     with jax._src.config.use_simplified_jaxpr_constants(simplified):
         for value, pull in ((1.0, 0.0), (1.0, 0.0), (2.0, 0.0), (2.0, 1.0)):
             target = np.full(40, value)
-            versions.append(loop._version(loss, np.zeros(40), ()))
+            free, _, skeleton = loop.split(np.zeros(40))
+            versions.append(loop._version(loop._Loss(loss, skeleton, False), free, ([], ())))
             if pull == 0:
                 assert_allclose(minimize(loss, np.zeros(40)).params, value)
     assert versions[0] == versions[1]
@@ -216,3 +217,29 @@ def test_float32(data):
 def test_bad_arguments(options, message):
     with pytest.raises(ValueError, match=message):
         minimize(jnp.square, np.ones(2), **options)
+
+
+@pytest.mark.parametrize("solver", ["newton", optax.lbfgs()], ids=["newton", "lbfgs"])
+def test_an_equinox_module_with_aux(solver, rng, x64):
+    eqx = pytest.importorskip("equinox")
+
+    class Line(eqx.Module):
+        slope: jax.Array
+        order: jax.Array
+        power: int
+        squash: object
+
+    def loss(line, x, y):
+        residuals = line.squash(line.slope * x[line.order] ** line.power) - y
+        return (residuals**2).mean(), {"worst": abs(residuals).max()}
+
+    x, start = rng.normal(size=9), Line(jnp.array(0.1), jnp.arange(9), 3, jnp.tanh)
+    best = minimize(loss, start, solver, args=(x, np.tanh(0.7 * x**3)), has_aux=True)
+    assert (best.params.power, best.params.squash, best.params.order.dtype.kind) == (
+        3,
+        jnp.tanh,
+        "i",
+    )
+    assert_allclose([best.params.slope, best.aux["worst"]], [0.7, 0], atol=1e-6)
+    with pytest.raises(ValueError, match="has_aux"):
+        minimize(loss, start, args=(x, x))

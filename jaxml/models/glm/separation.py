@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxml.arrays import Array, gram, matmul
 from jaxml.linalg import inverse_root
-from jaxml.models.glm_objective import Examples, Model
+from jaxml.models.glm.objective import Examples, Model
 
 _BATCH = 1000  # constraints added at a time
 _SLACK = 1e-9
@@ -27,8 +27,8 @@ class Separation(NamedTuple):
 
 def sides(model: Model, y: Array) -> Array:
     """+1 where the likelihood rises as η → ∞, -1 where it does as η → -∞, and 0 elsewhere."""
-    low, high = model.family.support
-    return (y == high).astype(np.int8) - (y == low)
+    (low, high), ends = model.likelihood.link.limits, model.likelihood.distribution.support
+    return ((y == high) & (high in ends)).astype(np.int8) - ((y == low) & (low in ends))
 
 
 def separates(model: Model, rows: Examples, heading: Array) -> Array:

@@ -9,9 +9,11 @@ from jax.scipy.linalg import solve_triangular
 
 from jaxml import linalg
 from jaxml.arrays import Array, matmul
-from jaxml.models import glm_objective as objective
-from jaxml.models.glm_objective import Estimate, Examples, Model, Problem
-from jaxml.models.separation import separates
+from jaxml.models.glm import objective, overdispersion
+from jaxml.models.glm.inference import Estimate, infer_at
+from jaxml.models.glm.objective import Model, Objective, Problem
+from jaxml.models.glm.rules import is_valid
+from jaxml.models.glm.separation import separates
 from jaxml.optimize import first_order, minimize, newton
 from jaxml.optimize.loop import differentiable_minimum
 from jaxml.status import Status, first_status
@@ -19,6 +21,7 @@ from jaxml.status import Status, first_status
 QUICK_FLATNESS = 1e-7  # past this, standard errors from the plain Hessian lose their sixth digit
 _ATTEMPTS = 6  # at a careful fit, each in a basis that suits where the last one ended
 _LOOK_AHEAD = 10  # Newton steps, to see where a fit is heading
+_CREEP = 0.01  # a last step that moves some η by this share shows that the fit is still moving
 
 
 class Solver(NamedTuple):
@@ -29,48 +32,21 @@ class Solver(NamedTuple):
     seed: int = 0
 
     def rule(self, dtype: Any, flatness: Array, tol: float = 0.0) -> newton.Rule:
-        tol = max(tol, jnp.finfo(dtype).eps ** 0.5) if self.tol is None else self.tol
+        tol = max(tol, float(jnp.finfo(dtype).eps) ** 0.5) if self.tol is None else self.tol
         return newton.Rule(self.max_steps, tol, tol, flatness)
 
 
-class _Objective(NamedTuple):
-    """A problem in a basis, whose coefficients times `basis` are those of X."""
-
-    model: Model
-    problem: Problem
-    rows: Examples
-    basis: Array
-
-    def __call__(self, theta: Array, subset: Any = slice(None)) -> newton.Derivatives:
-        rows = jax.tree.map(lambda array: array[subset], self.rows)
-        sums = objective.loss_sums(self.model.family, rows, self.problem.cost, theta)
-        total = self.rows.weights.sum() * (len(rows.y) / len(self.rows.y))
-        penalty = objective.penalty_matrix(self.model, self.problem.l2, self.basis)
-        return objective.penalised(sums, total, penalty, theta)
-
-    def solve(self, start: Array, rule: newton.Rule) -> newton.State:
-        return lax.while_loop(
-            lambda state: state.running,
-            lambda state: newton.advance(state, self(state.trial), rule),
-            newton.begin(start),
-        )
-
-    def heading(self, state: newton.State) -> Array:
-        """Where the coefficients of X would be after more steps like the last."""
-        step = jnp.where(jnp.isfinite(state.step).all(), state.step, 0)
-        return matmul(self.basis, state.params + _LOOK_AHEAD * step)
-
-    def infer(self, theta: Array, hessian: Array) -> Estimate:
-        residuals = objective.residual_sums(self.model, self.rows, self.problem.cost, theta)
-        return objective.infer(self.model, self.problem, self.basis, theta, hessian, residuals)
+def _newton(loss: Objective, start: Array, rule: newton.Rule) -> tuple[newton.State, Array]:
+    """With the dispersion that it ended at."""
+    if loss.model.estimates_alpha:
+        return overdispersion.solve(loss, start, rule)
+    return newton.solve(loss, start, rule), loss.problem.dispersion
 
 
-def _centred(model: Model, problem: Problem, centre: Array, whitening: Array = None) -> _Objective:
-    Z = jnp.pad(problem.examples.X - centre, ((0, 0), (int(model.intercept), 0)), constant_values=1)
-    basis = objective.uncentring(centre, model.intercept)
-    if whitening is not None:
-        Z, basis = matmul(Z, whitening), matmul(basis, whitening)
-    return _Objective(model, problem, problem.examples._replace(X=Z), basis)
+def _heading(loss: Objective, state: newton.State) -> Array:
+    """Where the coefficients of X would be after more steps like the last."""
+    step = jnp.where(jnp.isfinite(state.step).all(), state.step, 0)
+    return matmul(loss.basis, state.params + _LOOK_AHEAD * step)
 
 
 def _centre(model: Model, X: Array, weights: Array) -> Array:
@@ -85,16 +61,15 @@ def fit_quickly(
     Anything but convergence or a single class calls for `separates` or `fit_carefully`.
     """
     rows = problem.examples
-    loss = _centred(model, problem, _centre(model, rows.X, rows.weights))
+    loss = Objective.of(model, problem, _centre(model, rows.X, rows.weights))
     start = jnp.zeros(len(loss.basis), rows.X.dtype)
     if model.intercept:
-        eta = objective.null_eta(model.family, rows, problem.cost)
-        start = start.at[0].set(eta - jnp.average(rows.offset, weights=rows.weights))
+        start = start.at[0].set(objective.null_intercept(model, problem))
     rule = solver.rule(start.dtype, QUICK_FLATNESS)._replace(max_steps=max_steps)
-    state = loss.solve(start, rule)
+    state, dispersion = _newton(loss, start, rule)
     status = first_status((jnp.isinf(start[0]), Status.ONE_CLASS), otherwise=state.status)
-    estimate = loss.infer(state.params, state.here.hessian)
-    return estimate._replace(steps=state.steps, status=status), loss.heading(state)
+    estimate = infer_at(loss.at(dispersion), state.params, state.here.hessian)
+    return estimate._replace(steps=state.steps, status=status), _heading(loss, state)
 
 
 class Attempt(NamedTuple):
@@ -106,6 +81,7 @@ class Attempt(NamedTuple):
     whitening: Array
     collinear: Array  # marks the columns of the first collinear set
     theta: Array
+    dispersion: Array
     steps: Array
     status: Array
 
@@ -120,10 +96,10 @@ def fit_carefully(
     """
     fixed = lax.stop_gradient(problem)
     X, y = fixed.examples[:2]
-    null = objective.null_eta(model.family, fixed.examples, fixed.cost)
+    null = objective.null_eta(model, fixed)
     status = first_status(
-        (~_is_valid(model, fixed), Status.INVALID_DATA),
-        (model.intercept & ~jnp.isfinite(null), Status.ONE_CLASS),
+        (~is_valid(model, fixed), Status.INVALID_DATA),
+        (model.intercept & jnp.isinf(null), Status.ONE_CLASS),
         otherwise=Status.SINGULAR,
     )
 
@@ -135,52 +111,60 @@ def fit_carefully(
 
     eta, zero = jnp.full_like(y, jnp.where(jnp.isfinite(null), null, 0)), jnp.int32(0)
     theta = jnp.zeros(X.shape[1] + model.intercept, X.dtype)
-    start = Attempt(zero, eta, 0 * X[0], jnp.diag(theta + 1), theta > 0, theta, zero, status)
+    basis = 0 * X[0], jnp.diag(theta + 1), theta > 0
+    start = Attempt(zero, eta, *basis, theta, fixed.dispersion, zero, status)
     last = lax.while_loop(unfinished, again, lax.stop_gradient(start))
 
-    loss = _centred(model, problem, last.centre, last.whitening)
-    theta = differentiable_minimum(
-        lambda theta: loss(theta).grad, last.theta, last.status == int(Status.CONVERGED)
-    )
-    estimate = loss.infer(theta, loss(theta).hessian)
+    loss, theta = _differentiable(Objective.of(model, problem, last.centre, last.whitening), last)
+    estimate = infer_at(loss, theta, loss(theta).hessian)
     return estimate._replace(steps=last.steps, status=last.status), last
+
+
+def _differentiable(loss: Objective, last: Attempt) -> tuple[Objective, Array]:
+    """The minimum, with the derivatives that keep its gradient zero. An α of zero stays there."""
+    found = last.status == int(Status.CONVERGED)
+    if not loss.model.estimates_alpha:
+        return loss, differentiable_minimum(lambda theta: loss(theta).grad, last.theta, found)
+
+    def gradient(both: Array) -> Array:
+        here, theta = loss.at(both[-1]), both[:-1]
+        slope = overdispersion.alpha_derivatives(here, theta)[0]
+        return jnp.append(here(theta).grad, jnp.where(last.dispersion > 0, slope, both[-1]))
+
+    both = differentiable_minimum(gradient, jnp.append(last.theta, last.dispersion), found)
+    return loss.at(both[-1]), both[:-1]
 
 
 def _attempt(
     model: Model, solver: Solver, problem: Problem, resolution: Array, last: Attempt, wanted: Array
 ) -> Attempt:
     """Under `vmap`, members for which it is not `wanted` run too; they take no steps."""
-    (X, y, w, offset), eps = problem.examples, jnp.finfo(last.eta.dtype).eps
-    curvature = objective.costed_weights(y, w, problem.cost) * model.family.variance(last.eta)
-    curvature = jnp.where(w > 0, curvature, 0) / w.sum()
+    (X, _, w, offset, _), eps = problem.examples, jnp.finfo(last.eta.dtype).eps
+    curvature = model.likelihood.expected_curvature(last.eta, last.dispersion)
+    curvature = jnp.where(w > 0, objective.costed_weights(model, problem) * curvature, 0) / w.sum()
+    # Columns are collinear if they cancel to within their own rounding, or nearly that of the QR.
     centre, rounding = _centre(model, X, curvature), jnp.maximum(eps**0.85, 2 * resolution)
-    whitening, collinear = _whitening(
-        _centred(model, problem, centre).rows.X, X, curvature, problem.l2, rounding
-    )
-    loss = _centred(model, problem, centre, whitening)
-    start = matmul(curvature * (last.eta - offset), loss.rows.X)  # the columns are orthonormal
+    centred = Objective.of(model, problem, centre).problem.examples.X
+    whitening, collinear = _whitening(centred, X, curvature, problem.l2, rounding)
+    loss = Objective.of(model, problem, centre, whitening)
+    Z, dispersion, separated = loss.problem.examples.X, problem.dispersion, False
+    start = matmul(curvature * (last.eta - offset), Z)  # the columns are orthonormal
 
-    separated = False
     if solver.method == "newton":
         rule = solver.rule(X.dtype, jnp.where(problem.l2 > 0, 0, eps**0.8))
         allowed = jnp.where(wanted & ~collinear.any(), solver.max_steps - last.steps, 0)
-        state = loss.solve(start, rule._replace(max_steps=allowed))
+        state, dispersion = _newton(loss, start, rule._replace(max_steps=allowed))
         theta, steps, status = state.params, last.steps + state.steps, state.status
-        separated = (problem.l2 == 0) & separates(model, problem.examples, loss.heading(state))
+        separated = (problem.l2 == 0) & separates(model, problem.examples, _heading(loss, state))
         # An example with almost no curvature left may still be moving, unseen by the stopping rule.
-        moves, size = abs(matmul(loss.rows.X, state.step)), 1 + abs(matmul(loss.rows.X, theta))
-        creeping = (status == int(Status.CONVERGED)) & jnp.any((w > 0) & (moves > 0.01 * size))
+        moves, size = abs(matmul(Z, state.step)), 1 + abs(matmul(Z, theta))
+        creeping = (status == int(Status.CONVERGED)) & jnp.any((w > 0) & (moves > _CREEP * size))
         creeping &= last.number > 0
         theta = jnp.where(creeping, theta + _LOOK_AHEAD * state.step, theta)
         status = first_status((creeping, Status.SINGULAR), otherwise=status)
     elif solver.batch_size is None:
-        result = minimize(
-            lambda theta: loss(theta).value,
-            start,
-            solver.method,
-            max_steps=solver.max_steps,
-            tol=solver.tol,
-        )
+        options: dict[str, Any] = {"max_steps": solver.max_steps, "tol": solver.tol}
+        result = minimize(lambda theta: loss(theta).value, start, solver.method, **options)
         theta, steps, status = result.params, result.steps, result.status
     else:
         theta, steps, status = _minibatches(loss, solver, start)
@@ -190,8 +174,8 @@ def _attempt(
         (collinear.any(), Status.SINGULAR),  # the examples that keep any curvature are too few
         otherwise=status,
     )
-    eta = matmul(loss.rows.X, theta) + offset
-    return Attempt(last.number + 1, eta, centre, whitening, collinear, theta, steps, status)
+    ending = theta, dispersion, steps, status
+    return Attempt(last.number + 1, loss.eta(theta), centre, whitening, collinear, *ending)
 
 
 @linalg.unbatched
@@ -216,9 +200,13 @@ def _whitening(
     return inverse, lost.any() & ~(first < 1e-4 * first.max())
 
 
-def _minibatches(loss: _Objective, solver: Solver, start: Array) -> tuple[Array, Array, Array]:
+def _minibatches(loss: Objective, solver: Solver, start: Array) -> tuple[Array, Array, Array]:
     """Stochastic steps, averaged over the second half of the run to settle their noise."""
-    key, n, skipped = jax.random.key(solver.seed), len(loss.rows.y), solver.max_steps // 2
+    key, n, skipped = (
+        jax.random.key(solver.seed),
+        len(loss.problem.examples.y),
+        solver.max_steps // 2,
+    )
 
     def step(number: Array, carry: tuple[Array, Any, Array]) -> tuple[Array, Any, Array]:
         theta, state, total = carry
@@ -237,23 +225,10 @@ def _minibatches(loss: _Objective, solver: Solver, start: Array) -> tuple[Array,
     # Noise never lets the gradient vanish, so ask for a small share of the standard errors.
     here = loss(theta)
     remaining = matmul(loss.basis, linalg.solve_positive(here.hessian, here.grad)[0])
-    close = jnp.all(remaining**2 <= 0.25 * jnp.diag(loss.infer(theta, here.hessian).covariance))
+    close = jnp.all(remaining**2 <= 0.25 * jnp.diag(infer_at(loss, theta, here.hessian).covariance))
     status = first_status(
         (~jnp.isfinite(here.value), Status.NOT_FINITE),
         (close, Status.CONVERGED),
         otherwise=Status.MAX_STEPS,
     )
     return theta, jnp.int32(solver.max_steps), status
-
-
-def _is_valid(model: Model, problem: Problem) -> Array:
-    (X, y, w, offset), l2, cost = problem
-    finite = jnp.isfinite(X.sum() + w.sum() + offset.sum() + l2 + cost)
-    return (
-        finite
-        & model.family.supports(y).all()
-        & (w >= 0).all()
-        & (w.sum() > 0)
-        & (l2 >= 0)
-        & (cost > 0)
-    )

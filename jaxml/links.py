@@ -1,0 +1,84 @@
+"""Links: how the mean μ follows from the linear predictor η. Autodiff gives their derivatives."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy import special
+
+Elementwise = Callable[[Array], Array]
+
+
+class Link(NamedTuple):
+    """A link for `fit_glm`.
+
+    Attributes:
+        mean: μ from η.
+        inverse: η from μ; for a start, so it need not be exact.
+        limits: μ as η → -∞ and as η → ∞. Outcomes there can make the coefficients infinite.
+        stable_logs: log μ and log(1 - μ) from η, in a form that keeps their digits in the tails.
+    """
+
+    name: str
+    mean: Elementwise
+    inverse: Elementwise
+    limits: tuple[float, float] = (-math.inf, math.inf)
+    stable_logs: Callable[[Array], tuple[Array, Array]] | None = None
+
+    def logs(self, eta: Array) -> tuple[Array, Array]:
+        if self.stable_logs:
+            return self.stable_logs(eta)
+        return jnp.log(self.mean(eta)), jnp.log1p(-self.mean(eta))
+
+
+def slope(function: Elementwise) -> Elementwise:
+    """The derivative of an elementwise function."""
+    return lambda eta: jax.jvp(function, [eta], [jnp.ones_like(eta)])[1]
+
+
+@jax.custom_jvp
+def softplus(z: Array) -> Array:
+    """log(1 + eᶻ), with derivatives that are exact at zero and far from it."""
+    return jnp.maximum(z, 0) + jnp.log1p(jnp.exp(-abs(z)))
+
+
+@jax.custom_jvp
+def _sigmoid(z: Array) -> Array:
+    small = jnp.exp(-abs(z))
+    return jnp.where(z > 0, 1, small) / (1 + small)
+
+
+softplus.defjvps(lambda dz, _, z: dz * _sigmoid(z))
+_sigmoid.defjvps(lambda dz, sigmoid, z: dz * sigmoid * _sigmoid(-z))
+
+
+def _probit_logs(eta: Array) -> tuple[Array, Array]:
+    tail = special.log_ndtr(jnp.where(eta > 0, -eta, eta))
+    bulk = jnp.log1p(-jnp.exp(tail))
+    return jnp.where(eta > 0, bulk, tail), jnp.where(eta > 0, tail, bulk)
+
+
+def _cloglog_logs(eta: Array) -> tuple[Array, Array]:
+    """Below η = -18, μ is eᶯ (1 - eᶯ/2) to all digits. Past 80, eᶯ would overflow a float32."""
+    rate, tail = jnp.exp(jnp.minimum(eta, 80)), eta < -18
+    small, large = jnp.where(tail | (rate > 1), 1, rate), jnp.where(rate > 1, rate, 1)
+    log_mean = jnp.where(rate > 1, jnp.log1p(-jnp.exp(-large)), jnp.log(-jnp.expm1(-small)))
+    return jnp.where(tail, eta - rate / 2, log_mean), -rate
+
+
+IDENTITY = Link("identity", lambda eta: eta, lambda mean: mean)
+LOG = Link("log", jnp.exp, jnp.log, (0, math.inf), lambda eta: (eta, jnp.log(-jnp.expm1(eta))))
+LOGIT = Link("logit", _sigmoid, special.logit, (0, 1), lambda z: (-softplus(-z), -softplus(z)))
+PROBIT = Link("probit", special.ndtr, special.ndtri, (0, 1), _probit_logs)
+CLOGLOG = Link(
+    "cloglog",
+    lambda eta: -jnp.expm1(_cloglog_logs(eta)[1]),
+    lambda mean: jnp.log(-jnp.log1p(-mean)),
+    (0, 1),
+    _cloglog_logs,
+)
+INVERSE = Link("inverse", jnp.reciprocal, jnp.reciprocal, (-math.inf, 0))
+LINKS = {link.name: link for link in (IDENTITY, LOG, LOGIT, PROBIT, CLOGLOG, INVERSE)}

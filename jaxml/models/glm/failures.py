@@ -1,0 +1,60 @@
+"""Why a single GLM has no fit, in words."""
+
+import numpy as np
+
+from jaxml.arrays import FitError, require
+from jaxml.models.glm.objective import Examples, Model
+from jaxml.models.glm.separation import find_separation
+from jaxml.models.glm.solvers import Solver
+from jaxml.models.tables import require_finite_columns
+from jaxml.status import MESSAGES, Status
+
+_RANGE = 1e-140, 1e140  # of values whose squares can be summed
+
+
+def explain(
+    model: Model,
+    solver: Solver,
+    rows: Examples,
+    status: Status,
+    blamed: np.ndarray,
+    names: tuple[str, ...],
+) -> FitError:
+    """`blamed` marks any collinear columns. Faulty data raise their own error."""
+    columns = names[int(model.intercept) :]
+    require_finite_columns(rows.X, columns)
+    for name, largest in zip(columns, abs(rows.X).max(0).astype(float), strict=True):
+        in_range = np.bool_(largest == 0 or _RANGE[0] < largest < _RANGE[1])
+        require(in_range, f"the largest value in column {name}", largest, "rescale that column")
+    if status == Status.COLLINEAR:
+        return FitError(
+            _collinear(np.array(names)[blamed], int(np.sum(rows.weights > 0)), len(names))
+        )
+    if status == Status.ONE_CLASS:
+        return FitError(
+            "y holds one class only (every value is at the same end of its range), so the intercept"
+            " is infinite; add examples with other outcomes"
+        )
+    if status == Status.SEPARATED and (found := find_separation(model, rows)):
+        kind, share = ("complete", "all") if found.complete else ("quasi-complete", "some")
+        return FitError(
+            f"{kind} separation: {share} outcomes are predicted with certainty by"
+            f" {', '.join(np.array(columns)[found.columns])}, so the coefficients are infinite; set"
+            " l2 > 0, or drop or merge those columns"
+        )
+    remedy = "check the data's scale and the offset"
+    if solver.method != "newton":
+        remedy = "lower the learning rate"
+    elif not model.likelihood.is_convex or model.likelihood.link.name == "inverse":
+        remedy = "the best mean may lie at the edge of its range, so try the default link"
+    return FitError(f"the fit failed: {MESSAGES[status]}; {remedy}")
+
+
+def _collinear(columns: np.ndarray, count: int, size: int) -> str:
+    if count < size:
+        cause = f"there are {count} examples for {size} coefficients, so the columns are collinear"
+    elif len(columns) == 1:
+        cause = f"column {columns[0]} is all zero or constant, and so collinear"
+    else:
+        cause = f"columns {', '.join(columns)} are collinear"
+    return f"{cause}: the fit is not unique; drop a column, or set l2 > 0"

@@ -1,0 +1,162 @@
+"""What follows from a GLM's minimum: its covariance, dispersion, deviances and likelihood."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxml.arrays import Array, divide, gram, matmul, namespace
+from jaxml.linalg import inverse_root
+from jaxml.links import slope
+from jaxml.models.glm import objective
+from jaxml.models.glm.objective import Model, Objective, Problem
+from jaxml.optimize import newton
+
+LEAST_FREEDOM = (
+    0.01  # a fit with fewer residual degrees of freedom interpolates, and shows no noise
+)
+
+
+class Estimate(NamedTuple):
+    params: Array
+    covariance: Array
+    dispersion: Array
+    log_likelihood: Array
+    deviance: Array
+    null_deviance: Array
+    freedom: Array  # examples less effective parameters
+    size: Array  # examples of positive weight
+    steps: Array = None
+    status: Array = None
+
+    def with_numbers(self, change: Callable[[Array], Array]) -> "Estimate":
+        """Apply `change` to the fields that are real numbers."""
+        return Estimate._make((*map(change, self[:7]), *self[7:]))
+
+
+class Sums(NamedTuple):
+    """Over the examples, at the minimum."""
+
+    loss: Array  # Σ w ℓ, with no cost
+    pearson: Array  # Σ w (y - μ)² / V
+    information: Array  # E[H], if that is not H
+    scatter: Array  # the variance of the gradient, if that is not φ E[H]
+
+
+@partial(jax.jit, static_argnums=0)
+def _terms(model: Model, eta: Array, problem: Problem) -> list[Array]:
+    likelihood, (_, y, w, *_), alpha = model.likelihood, problem.examples, problem.dispersion
+    loss = partial(likelihood.misfit, y=y, alpha=alpha)
+    fisher, first = likelihood.expected_curvature(eta, alpha), slope(loss)(eta)
+    costed = objective.costed_weights(model, problem)
+    found = w * loss(eta), w * divide(first**2, fisher, fisher > 0), costed * fisher, costed * first
+    return [jnp.where(w > 0, term, 0) for term in (*found, w * fisher)]
+
+
+def sums_at(model: Model, problem: Problem, theta: Array) -> Sums:
+    rows, Z = problem.examples, problem.examples.X
+    found = _terms(model, matmul(Z, theta) + rows.offset, objective.without_design(problem))
+    loss, pearson, fisher, score, plain_fisher = map(namespace(Z, theta).asarray, found)
+    scatter = None
+    if model.errors == "clustered":
+        totals = jax.ops.segment_sum(score[:, None] * Z, rows.clusters, len(Z))
+        count = jnp.sum(jax.ops.segment_sum(rows.weights, rows.clusters, len(Z)) > 0)
+        scatter = matmul(totals.T, totals) * divide(count, count - 1, count > 1, jnp.nan)
+    elif model.errors == "robust":
+        scatter = gram(Z, score**2)
+    elif model.costed:
+        # A cost multiplies the odds that are fitted. Under the true odds, var(w c ℓ′) = w cost ℓ″.
+        scatter = gram(Z, problem.cost * plain_fisher)
+    information = None if model.likelihood.is_canonical else gram(Z, fisher)
+    return Sums(loss.sum(), pearson.sum(), information, scatter)
+
+
+def infer(
+    model: Model, problem: Problem, basis: Array, theta: Array, hessian: Array, sums: Sums
+) -> Estimate:
+    """In the basis of X. The solver fills in `steps` and `status`.
+
+    With H the expected Hessian of the summed loss, P the penalty's and J the gradient's variance,
+
+        covariance = (H + P)⁻¹ (J + φP) (H + P)⁻¹,    effective parameters = tr((H + P)⁻¹ H).
+
+    P in the middle allows for the bias of shrinking. Under the model, and with no cost, J = φH and
+    this is mgcv's φ (H + P)⁻¹.
+    """
+    w, given = problem.examples.weights, problem.dispersion
+    count, total = jnp.sum(w > 0), w.sum()
+    penalty = total * objective.penalty_matrix(model, problem.l2, basis)
+    root = inverse_root(total * hessian if sums.information is None else sums.information + penalty)
+    inverse = matmul(root.T, root)
+    freedom = (count - len(theta)).astype(theta.dtype) + jnp.sum(inverse * penalty)
+    if model.estimates_scale:
+        given = divide(sums.pearson, freedom, freedom > LEAST_FREEDOM, jnp.nan)
+    scale = 1.0 if model.likelihood.has_alpha else given
+
+    bread = matmul(basis, inverse)
+    if sums.scatter is None:
+        covariance = scale * matmul(bread, basis.T)
+    else:
+        scatter = sums.scatter * (scale if model.errors == "model" else 1)
+        covariance = matmul(matmul(bread, scatter + scale * penalty), bread.T)
+    least = _total(problem, w * model.likelihood.distribution.least(problem.examples.y, given))
+    deviance = jnp.maximum(2 * (sums.loss - least), 0)
+    return Estimate(
+        matmul(basis, theta),
+        covariance,
+        given,
+        _log_likelihood(model, problem, sums, deviance),
+        deviance,
+        2 * (_null_loss(model, problem) - least),
+        freedom,
+        count,
+    )
+
+
+def _total(problem: Problem, terms: Array) -> Array:
+    return jnp.where(problem.examples.weights > 0, terms, 0).sum()
+
+
+def _log_likelihood(model: Model, problem: Problem, sums: Sums, deviance: Array) -> Array:
+    """As R gives it. A quasi-likelihood has none."""
+    distribution, (_, y, w, *_) = model.likelihood.distribution, problem.examples
+    phi, is_free = problem.dispersion, distribution.dispersion is None
+    if model.likelihood.has_alpha:
+        phi = 1.0
+    elif not is_free:
+        phi = jnp.where(
+            (phi == distribution.dispersion) & (not model.estimates_scale), phi, jnp.nan
+        )
+    elif model.estimates_scale:
+        phi = (
+            deviance / w.sum()
+            if model.likelihood.family == "gamma"
+            else sums.pearson / jnp.sum(w > 0)
+        )
+    base = distribution.log_base(y, jnp.where(w > 0, w, 1), phi, problem.dispersion)
+    return _total(problem, base) - sums.loss / jnp.where(phi == 0, 1, phi)
+
+
+def _null_loss(model: Model, problem: Problem) -> Array:
+    """Σ w ℓ with no slopes. Its derivative in the best intercept is zero, so that is held fixed."""
+    model, rows = model._replace(costed=False), problem.examples
+    eta = rows.offset if model.has_offset else jnp.zeros((), rows.y.dtype)
+    if model.intercept:
+        fixed = lax.stop_gradient(problem._replace(l2=0 * problem.l2))
+        intercept = objective.null_intercept(model, fixed)
+        if model.has_offset:
+            nothing = jnp.zeros((len(rows.y), 0), rows.y.dtype)
+            fixed = fixed._replace(examples=fixed.examples._replace(X=nothing))
+            tol = jnp.finfo(rows.y.dtype).eps ** 0.5
+            loss, rule = Objective.of(model, fixed, nothing[0]), newton.Rule(100, tol, tol, 0.0)
+            intercept = newton.solve(loss, intercept[None], rule).params[0]
+        eta += intercept
+    return _total(problem, rows.weights * model.likelihood.misfit(eta, rows.y, problem.dispersion))
+
+
+def infer_at(loss: Objective, theta: Array, hessian: Array) -> Estimate:
+    sums = sums_at(loss.model, loss.problem, theta)
+    return infer(loss.model, loss.problem, loss.basis, theta, hessian, sums)

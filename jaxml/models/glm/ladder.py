@@ -1,0 +1,221 @@
+"""One ladder for every GLM on the host, in which a single fit is a batch of one.
+
+Each rung takes the members that the one before left unsettled:
+
+1. Newton's method on centred columns, and a check of whether its heading proves separation.
+2. Newton's method on columns whitened by QR, which also finds collinearity.
+3. A linear program, which decides whether what is left is separated.
+
+Traced fits, and those on an accelerator, have the second rung alone.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxml.arrays import Array, bucket, empty, namespace
+from jaxml.models.glm import streaming
+from jaxml.models.glm.inference import Estimate
+from jaxml.models.glm.objective import Examples, Model, Problem
+from jaxml.models.glm.separation import find_separation, separates
+from jaxml.models.glm.solvers import Solver, fit_carefully, fit_quickly
+from jaxml.status import NO_FIT, Status, has_failed
+from jaxml.threads import in_threads
+
+_AXES = Problem(Examples(X=2, y=1, weights=1, offset=1, clusters=1), l2=0, cost=0, dispersion=0)
+_CHUNK = 2**17  # entries of X
+_USUAL_STEPS = 10  # most fits that converge have by then; most others show where they are heading
+
+
+def own_axes(problem: Problem) -> Problem:
+    """How many axes each field has in a single problem; any before those are batch axes."""
+    if problem.examples.clusters is None:
+        return _AXES._replace(examples=_AXES.examples._replace(clusters=None))
+    return _AXES
+
+
+def flatten_batch(problem: Problem, batch: tuple[int, ...]) -> Problem:
+    """Give the fields that vary over the batch one batch axis; shared fields keep none."""
+
+    def flat(array: Array, axes: int) -> Array:
+        own = array.shape[array.ndim - axes :]
+        if array.ndim == axes:
+            return array
+        return namespace(array).broadcast_to(array, batch + own).reshape(math.prod(batch), *own)
+
+    return jax.tree.map(flat, problem, own_axes(problem))
+
+
+def members(problem: Problem, index: Any) -> Problem:
+    return jax.tree.map(
+        lambda a, axes: a[index] if a.ndim > axes else a, problem, own_axes(problem)
+    )
+
+
+def _over_members(fit: Callable[..., Any], problem: Problem, *each: Array) -> Any:
+    """With a leading axis on every result, even for one member."""
+    axes = jax.tree.map(lambda a, axes: 0 if a.ndim > axes else None, problem, own_axes(problem))
+    if not jax.tree.leaves(axes):
+        return jax.tree.map(lambda a: a[None], fit(problem, *(array[0] for array in each)))
+    return jax.vmap(fit, (axes, *[0] * len(each)))(problem, *each)
+
+
+class Table(NamedTuple):
+    """A row of numbers for each member. One array is much quicker to fetch than a dozen."""
+
+    rows: Array
+    size: int  # of θ
+
+    @staticmethod
+    def row(estimate: Estimate, unsettled: Array, note: Array) -> Array:
+        """The note is where a quick fit was heading, or which columns a careful one blames."""
+        return jnp.concatenate([jnp.ravel(part) for part in (*estimate, unsettled, note)])
+
+    @property
+    def status(self) -> Array:
+        return self.rows[:, -self.size - 2]
+
+    @property
+    def steps(self) -> Array:
+        return self.rows[:, -self.size - 3]
+
+    @property
+    def unsettled(self) -> Array:
+        return self.rows[:, -self.size - 1]
+
+    @property
+    def note(self) -> Array:
+        return self.rows[:, -self.size :]
+
+    def estimate(self, batch: tuple[int, ...], dtype: Any) -> Estimate:
+        """NaN in place of a failed fit. One that only ran out of steps keeps its last iterate."""
+        p, rows = self.size, self.rows.reshape(*batch, -1)
+        counters = rows[..., -p - 4 : -p - 1].astype(np.int32)
+        failed = has_failed(counters[..., 2:])
+        numbers = namespace(rows).where(failed, np.nan, rows[..., : -p - 4]).astype(dtype)
+        return Estimate(
+            numbers[..., :p],
+            numbers[..., p : p + p * p].reshape(*batch, p, p),
+            *(numbers[..., k] for k in range(-5, 0)),
+            *(counters[..., k] for k in range(3)),
+        )
+
+
+def _has_no_fit(status: Array) -> Array:
+    return jnp.isin(status, np.array(NO_FIT))
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _quickly(model: Model, solver: Solver, problem: Problem, max_steps: Array) -> Array:
+    def fit(member: Problem) -> Array:
+        estimate, heading = fit_quickly(model, solver, member, max_steps)
+        settled = (estimate.status == int(Status.CONVERGED)) | _has_no_fit(estimate.status)
+        return Table.row(estimate, ~settled, heading)
+
+    return _over_members(fit, problem)
+
+
+@partial(jax.jit, static_argnums=0)
+def _separated(model: Model, problem: Problem, heading: Array) -> Array:
+    def proven(member: Problem, heading: Array) -> Array:
+        return (member.l2 == 0) & separates(model, member.examples, heading)
+
+    return _over_members(proven, problem, heading)
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def _carefully(
+    model: Model, solver: Solver, last_rung: bool, problem: Problem, resolution: Array
+) -> Array:
+    """With no linear program to follow, curvature that stays lost counts as separation."""
+
+    def fit(member: Problem) -> Array:
+        estimate, last = fit_carefully(model, solver, member, resolution)
+        if last_rung and np.isfinite(model.likelihood.distribution.support).any():
+            flat = last.status == int(Status.SINGULAR)
+            estimate = estimate._replace(status=jnp.where(flat, int(Status.SEPARATED), last.status))
+        # Minibatch convergence is measured in standard errors, which separation inflates.
+        easy = (last.status == int(Status.CONVERGED)) & (last.number == 1)
+        settled = (easy & (solver.method == "newton")) | _has_no_fit(last.status)
+        return Table.row(estimate, ~settled & (member.l2 == 0), last.collinear)
+
+    return _over_members(fit, problem)
+
+
+def fit_in_place(model: Model, solver: Solver, problem: Problem, resolution: float) -> Table:
+    size = problem.examples.X.shape[-1] + model.intercept
+    return Table(_carefully(model, solver, True, problem, resolution), size)
+
+
+def _in_buckets(problem: Problem, solver: Solver, count: int) -> Problem:
+    """Pad with weightless copies of an example, and with copies of a member."""
+    n = problem.examples.y.shape[-1]
+    rows = n if solver.batch_size else bucket(n, 512 if count == 1 else 16)
+
+    def grow(array: np.ndarray, axes: int, weights: bool = False) -> np.ndarray:
+        if array.ndim > axes and len(array) < count:
+            array = array[np.minimum(np.arange(count), len(array) - 1)]
+        if axes == 0:
+            return array
+        lead = (slice(None),) * (array.ndim - axes)
+        result = empty((*array.shape[: len(lead)], rows, *array.shape[len(lead) + 1 :]), float)
+        result[(*lead, slice(n))] = array
+        result[(*lead, slice(n, None))] = 0 if weights else array[(*lead, slice(1))]
+        return result
+
+    X, y, w, offset, clusters = problem.examples
+    clusters = None if clusters is None else grow(clusters, 1).astype(int)
+    examples = Examples(grow(X, 2), grow(y, 1), grow(w, 1, True), grow(offset, 1), clusters)
+    return Problem(examples, *(grow(array, 0) for array in problem[1:]))
+
+
+def climb(model: Model, solver: Solver, problem: Problem, resolution: float, count: int) -> Table:
+    """Fit host data."""
+    n, p = problem.examples.X.shape[-2:]
+    chunk = min(bucket(count, 64), 2 ** max((_CHUNK // (n * (p + 1))).bit_length() - 1, 0))
+    size = p + model.intercept
+
+    def run(fit: Callable[[Problem], Array], chosen: np.ndarray) -> np.ndarray:
+        def work(index: np.ndarray) -> np.ndarray:
+            some = problem if len(index) == count else members(problem, index)
+            return np.asarray(fit(_in_buckets(some, solver, chunk)))[: len(index)]
+
+        parts = [chosen[start : start + chunk] for start in range(0, len(chosen), chunk)]
+        return np.concatenate(in_threads(work, parts, brief=n * p < _CHUNK))
+
+    def quick(max_steps: int, some: Problem) -> np.ndarray:
+        table = Table(np.array(_quickly(model, solver, some, max_steps)), size)
+        # Only a fit that has left its start is known not to be collinear.
+        if table.unsettled.any() and (moved := (table.unsettled > 0) & (table.steps > 0)).any():
+            proven = moved & np.asarray(_separated(model, some, table.note))
+            table.status[proven], table.unsettled[proven] = Status.SEPARATED, False
+        return table.rows
+
+    def careful(some: Problem) -> Array:
+        return _carefully(model, solver, False, some, resolution)
+
+    def refit(fit: Callable[[Problem], Array], chosen: np.ndarray) -> None:
+        if chosen.any():
+            table.rows[chosen] = run(fit, np.flatnonzero(chosen))
+
+    if solver.method != "newton":
+        table = Table(run(careful, np.arange(count)), size)
+    else:
+        if count == 1 and streaming.suits(model, problem):
+            table = Table(streaming.fit(model, solver, problem)[None], size)
+        else:
+            # A chunk takes as many steps as its slowest member, so slow ones are redone together.
+            steps = solver.max_steps if chunk == 1 else min(_USUAL_STEPS, solver.max_steps)
+            table = Table(run(partial(quick, steps), np.arange(count)), size)
+            if steps < solver.max_steps:
+                refit(partial(quick, solver.max_steps), table.status == Status.MAX_STEPS)
+        refit(careful, table.unsettled > 0)
+    for index in np.flatnonzero(table.unsettled):
+        if find_separation(model, members(problem, index).examples):
+            table.status[index] = Status.SEPARATED
+    return table

@@ -1,0 +1,146 @@
+"""The GLM objective, and its derivatives.
+
+    L(θ) = Σ w c ℓ(η, y) / Σ w + l2/2 ‖θ‖²,    η = θ·x + offset
+
+Autodiff gives ℓ′ and ℓ″ for each example, and the chain rule gives Zᵀ(w ℓ′) and Zᵀ diag(w ℓ″) Z.
+Z is X in a well-conditioned basis; Newton's method does not depend on the basis.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxml.arrays import Array, gram, matmul, namespace
+from jaxml.links import slope
+from jaxml.models.glm.families import Likelihood
+from jaxml.optimize.newton import Derivatives
+
+
+class Model(NamedTuple):
+    """What is known before compiling."""
+
+    likelihood: Likelihood
+    intercept: bool
+    estimates_dispersion: bool = False
+    costed: bool = False  # may the cost differ from 1?
+    has_offset: bool = False
+    errors: str = "model"  # or "robust", or "clustered"
+
+    @property
+    def estimates_alpha(self) -> bool:
+        return self.estimates_dispersion and self.likelihood.has_alpha
+
+    @property
+    def estimates_scale(self) -> bool:
+        return self.estimates_dispersion and not self.likelihood.has_alpha
+
+
+class Examples(NamedTuple):
+    X: Array
+    y: Array
+    weights: Array
+    offset: Array
+    clusters: Array = None  # numbered from 0
+
+
+class Problem(NamedTuple):
+    examples: Examples
+    l2: Array
+    cost: Array
+    dispersion: Array  # φ, or the negative binomial's α; a start, if it is to be estimated
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def terms(model: Model, orders: tuple[int, ...], eta: Array, problem: Problem) -> list[Array]:
+    """w c times those derivatives of ℓ, for each example; zero where it has no weight."""
+    likelihood, rows = model.likelihood, problem.examples
+    loss = partial(likelihood.misfit, y=rows.y, alpha=problem.dispersion)
+    expected = partial(likelihood.expected_curvature, alpha=problem.dispersion)
+    derivatives = loss, slope(loss), slope(slope(loss)) if likelihood.is_convex else expected
+    w = costed_weights(model, problem)
+    return [jnp.where(rows.weights > 0, w * derivatives[order](eta), 0) for order in orders]
+
+
+def costed_weights(model: Model, problem: Problem) -> Array:
+    y, weights = problem.examples[1:3]
+    return weights * jnp.where(y == 1, problem.cost, 1) if model.costed else weights
+
+
+def without_design(problem: Problem) -> Problem:
+    """So that a compiled function of each example is not sent all of X."""
+    return problem._replace(examples=problem.examples._replace(X=None))
+
+
+def loss_sums(model: Model, problem: Problem, theta: Array) -> Derivatives:
+    Z = problem.examples.X
+    found = terms(
+        model, (0, 1, 2), matmul(Z, theta) + problem.examples.offset, without_design(problem)
+    )
+    loss, first, second = map(namespace(Z, theta).asarray, found)
+    return Derivatives(loss.sum(), matmul(first, Z), gram(Z, second))
+
+
+def penalised(sums: Derivatives, total_weight: Array, penalty: Array, theta: Array) -> Derivatives:
+    """L and its derivatives, where `penalty` is the Hessian of the L2 term in this basis."""
+    pull = matmul(penalty, theta)
+    value, grad, hessian = (total / total_weight for total in sums)
+    return Derivatives(value + (theta * pull).sum() / 2, grad + pull, hessian + penalty)
+
+
+def uncentring(centre: Array, intercept: bool) -> Array:
+    """The matrix that takes coefficients of [1, X - centre] to those of [1, X]."""
+    identity = jnp.eye(len(centre) + intercept, dtype=centre.dtype)
+    return identity.at[0, 1:].set(-centre) if intercept else identity
+
+
+def penalty_matrix(model: Model, l2: Array, basis: Array) -> Array:
+    slopes = basis[int(model.intercept) :]
+    return l2 * matmul(slopes.T, slopes)
+
+
+def null_eta(model: Model, problem: Problem) -> Array:
+    """The η that fits the mean of y; infinite if all y are at one end of the support."""
+    w, y = costed_weights(model, problem), problem.examples.y
+    low, high = (jnp.all((y == end) | (w == 0)) for end in model.likelihood.distribution.support)
+    return jnp.where(low | high, jnp.inf, model.likelihood.link.inverse(jnp.sum(w * y) / w.sum()))
+
+
+def null_intercept(model: Model, problem: Problem) -> Array:
+    """Exact if there is no offset, and otherwise a start."""
+    rows = problem.examples
+    return null_eta(model, problem) - jnp.average(rows.offset, weights=rows.weights)
+
+
+@dataclass(frozen=True)
+class Objective:
+    """A problem whose design is Z. Its coefficients times `basis` are those of X."""
+
+    model: Model
+    problem: Problem
+    basis: Array
+
+    @staticmethod
+    def of(model: Model, problem: Problem, centre: Array, whitening: Array = None) -> "Objective":
+        rows, basis = problem.examples, uncentring(centre, model.intercept)
+        Z = jnp.pad(rows.X - centre, ((0, 0), (int(model.intercept), 0)), constant_values=1)
+        if whitening is not None:
+            Z, basis = matmul(Z, whitening), matmul(basis, whitening)
+        return Objective(model, problem._replace(examples=rows._replace(X=Z)), basis)
+
+    def __call__(self, theta: Array, subset: Any = slice(None)) -> Derivatives:
+        rows = self.problem.examples
+        some = jax.tree.map(lambda array: array[subset], rows)
+        sums = loss_sums(self.model, self.problem._replace(examples=some), theta)
+        total = rows.weights.sum() * (len(some.y) / len(rows.y))
+        return penalised(
+            sums, total, penalty_matrix(self.model, self.problem.l2, self.basis), theta
+        )
+
+    def eta(self, theta: Array) -> Array:
+        return matmul(self.problem.examples.X, theta) + self.problem.examples.offset
+
+    def at(self, dispersion: Array) -> "Objective":
+        return replace(self, problem=self.problem._replace(dispersion=dispersion))

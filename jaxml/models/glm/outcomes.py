@@ -1,0 +1,50 @@
+"""A GLM's outcomes as numbers, from the forms that they come in."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxml.arrays import Array, as_real, divide, require
+from jaxml.labels import last_labels, require_aligned, row_labels
+from jaxml.losses import positive_class
+from jaxml.models.encoding import codes_among, levels_of
+from jaxml.models.glm.families import Likelihood
+from jaxml.models.tables import per_example
+
+
+def as_outcomes(
+    likelihood: Likelihood,
+    X: Any,
+    matrix: Array,
+    y: Any,
+    weights: Any,
+    classes: tuple[Any, ...] = (),
+) -> tuple[Array, Array, tuple[Any, ...]]:
+    """y, its weights or None, and the names of the negative and positive class if it has any."""
+    m, shape = matrix.shape[-2], getattr(y, "shape", None) or np.shape(y)
+    is_column = shape == (m, 1) and m > 1
+    is_pairs = shape == (m, 2) and m != 2 and likelihood.family == "binomial"
+    labels = row_labels(y) if is_column or is_pairs else last_labels(y)
+    require_aligned(X=row_labels(X), y=labels, weights=last_labels(weights))
+    if is_column:
+        y = (
+            y.iloc[:, 0]
+            if hasattr(y, "iloc")
+            else (y if hasattr(y, "shape") else np.asarray(y))[:, 0]
+        )
+    weights = None if weights is None else per_example("weights", weights, matrix)
+
+    if likelihood.family in ("logistic", "binomial") and (levels := levels_of("y", y)):
+        if len(classes := classes or levels) != 2:
+            raise ValueError(f"y has {len(classes)} labels, such as {classes[0]!r}; it needs two")
+        y = codes_among("y", y, classes)
+    elif is_pairs:
+        counts = as_real("y", y)
+        require(counts >= 0, "y", counts, "successes and failures must be counts")
+        trials = counts.sum(1)
+        y, weights = (
+            divide(counts[:, 0], trials, trials > 0),
+            trials * (1 if weights is None else weights),
+        )
+    y = per_example("y", y, matrix)
+    return positive_class(y) if likelihood.family == "logistic" else y, weights, classes

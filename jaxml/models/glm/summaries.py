@@ -1,0 +1,78 @@
+"""A fitted GLM as text, and a batch as a table."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from jaxml.models.glm.result import GLM
+
+_SCORES = "dispersion", "log_likelihood", "deviance", "null_deviance", "aic", "bic", "message"
+
+
+def of_all(fit: "GLM") -> Any:
+    import pandas as pd
+
+    columns = [
+        (name + suffix, np.asarray(values)[..., k].ravel())
+        for suffix, values in (("", fit.params), (" stderr", fit.stderr), (" p", fit.pvalues))
+        for k, name in enumerate(fit.names)
+    ] + [(name, np.ravel(getattr(fit, name))) for name in _SCORES]
+    table = pd.DataFrame(dict(enumerate(values for _, values in columns)))
+    table.columns = [name for name, _ in columns]  # a user's column may be called "aic" too
+    if fit.status.ndim > 1:
+        table.index = pd.MultiIndex.from_product(list(map(range, fit.status.shape)))
+    return table
+
+
+def of_one(fit: "GLM", level: float) -> str:
+    from tabulate import tabulate
+
+    statistic, tail = "t" if fit.uses_t else "z", 100 * (1 - level) / 2
+    with np.errstate(divide="ignore", invalid="ignore"):
+        columns = (
+            fit.params,
+            fit.stderr,
+            fit.params / fit.stderr,
+            fit.pvalues,
+            *fit.conf_int(level).T,
+        )
+    error = "std. error" if fit.model.errors == "model" else f"{fit.model.errors} error"
+    table = tabulate(
+        zip(fit.names, *(column.tolist() for column in columns), strict=True),
+        ["", "estimate", error, statistic, f"P>|{statistic}|", f"{tail:g}%", f"{100 - tail:g}%"],
+        floatfmt=["", ".6g", ".6g", ".2f", ".3g", ".6g", ".6g"],
+        disable_numparse=[0],
+    )
+    likelihood = fit.model.likelihood
+    title = likelihood.distribution.name.replace("_", " ").capitalize()
+    target = f" of {fit.classes[1]!r} against {fit.classes[0]!r}" if fit.classes else ""
+    lines = [
+        f"{title} regression{target} on {fit.count:,} examples, {likelihood.link.name} link:"
+        f" {fit.message} ({fit.steps} steps)",
+        f"\n{table}\n",
+        f"deviance {fit.deviance:.6g} on {fit.freedom:.6g} residual degrees of freedom, null"
+        f" deviance {fit.null_deviance:.6g}",
+        f"log-likelihood {fit.log_likelihood:.6g}, AIC {fit.aic:.6g}, BIC {fit.bic:.6g}, dispersion"
+        f" {fit.dispersion:.6g}",
+    ]
+    return "\n".join(lines + (_notes(fit) if np.isfinite(fit.params).all() else []))
+
+
+def _notes(fit: "GLM") -> list[str]:
+    if np.isnan(fit.dispersion):
+        return [
+            "There are no standard errors: the fit passes through the data, and leaves no degrees"
+            " of freedom to estimate the noise. Use fewer columns, or a larger l2."
+        ]
+    notes, effective = [], fit.count - fit.freedom
+    if effective < len(fit.names) - 0.005:
+        notes.append(
+            f"The penalty leaves {effective:.3g} effective parameters. The errors allow for its"
+            " shrinkage, so the tests are conservative."
+        )
+    if fit.model.estimates_alpha and fit.dispersion == 0:
+        notes.append("The counts are not overdispersed, so this is the Poisson fit.")
+    if np.isnan(fit.log_likelihood):
+        notes.append("A quasi-likelihood has no log-likelihood, AIC or BIC.")
+    return notes

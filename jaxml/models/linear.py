@@ -1,0 +1,31 @@
+"""Predictions of a linear model, for a fit or a batch of them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jaxml.arrays import Array, bucket, matmul, namespace, padded
+
+
+def linear_predictor(params: Array, X: Array, offset: Array, dtype: Any) -> Array:
+    """θ·x + offset, where θ starts with an intercept if it is longer than x."""
+    if np.ndim(offset) and np.shape(offset)[-1:] != X.shape[-2:-1]:
+        raise ValueError(
+            f"offset has shape {np.shape(offset)}; it needs an entry per row of X {X.shape}"
+        )
+    extra, xp = params.shape[-1] - X.shape[-1], namespace(params, X, offset)
+    rows = X.astype(np.result_type(dtype, params.dtype), copy=False)
+    product = matmul(xp.atleast_2d(rows), params[..., extra:, None])
+    eta = (product[..., 0] + params[..., :1] * extra + offset).astype(rows.dtype)
+    return eta[..., 0] if X.ndim == 1 else eta
+
+
+def elementwise(compiled: Callable[..., Array], eta: Array, *others: Array) -> Array:
+    """Host arrays are flattened and padded, so that any shape reuses one of a few programs."""
+    if namespace(eta, *others) is not np:
+        return compiled(eta, *others)
+    arrays = np.broadcast_arrays(eta, *others)
+    size = (bucket(arrays[0].size, 2**14),)
+    result = compiled(*(padded(array.ravel(), size, dtype=eta.dtype) for array in arrays))
+    return np.array(np.asarray(result)[: arrays[0].size]).reshape(arrays[0].shape)

@@ -1,0 +1,58 @@
+"""Checks on a table of examples."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxml.arrays import Array, as_real, namespace, require
+
+MAX_COLUMNS = 5000
+
+
+def as_matrix(X: Any) -> Array:
+    data = as_real("X", X)
+    if data.ndim == 0:
+        raise ValueError("X must have a row per example; got a single number")
+    data = data[:, None] if data.ndim == 1 else data
+    if data.shape[-1] > MAX_COLUMNS:
+        raise ValueError(f"X has {data.shape[-1]:,} columns, past the limit of {MAX_COLUMNS:,}")
+    return data
+
+
+def per_example(name: str, values: Any, X: Array) -> Array:
+    array = as_real(name, values)
+    if array.ndim == 0 or array.shape[-1] != X.shape[-2]:
+        raise ValueError(
+            f"{name} has shape {array.shape} but X has shape {X.shape}: the last axis of {name}"
+            " must"
+            f" have an entry for each of the {X.shape[-2]} rows of X"
+        )
+    if array.shape[-1] == 0:
+        raise ValueError(f"X and {name} hold no examples")
+    return array
+
+
+def batch_shape(**shapes: tuple[int, ...]) -> tuple[int, ...]:
+    try:
+        return np.broadcast_shapes(*shapes.values()) if any(shapes.values()) else ()
+    except ValueError:
+        listed = ", ".join(f"{name} {shape}" for name, shape in shapes.items() if shape)
+        raise ValueError(f"the leading batch axes do not match: {listed}") from None
+
+
+def require_finite(name: str, values: Array) -> None:
+    require(
+        namespace(values).isfinite(values),
+        name,
+        values,
+        "remove or fill in missing and infinite values",
+    )
+
+
+def require_finite_columns(X: Array, names: Sequence[str]) -> None:
+    try:
+        require_finite("X", X)
+    except ValueError as error:
+        column = int(np.argwhere(~np.isfinite(np.asarray(X)))[0, -1])
+        raise ValueError(f"in column {names[column]}, {error}") from None

@@ -1,0 +1,202 @@
+"""Links, families, diagnostics and data frames, against statsmodels and R's conventions."""
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+from scipy import stats
+from statsmodels.genmod.families import Binomial, Gamma, Gaussian, NegativeBinomial, Poisson, links
+
+from jaxml import FitError, Status, fit_glm
+
+pytestmark = pytest.mark.filterwarnings("ignore:The .* link function does not respect")
+
+
+def bundled(name):
+    data = getattr(sm.datasets, name).load_pandas()
+    return data.exog, data.endog
+
+
+def peer(X, y, family, cov_type="nonrobust", **options):
+    return sm.GLM(y, sm.add_constant(X), family, **options).fit(tol=1e-13, cov_type=cov_type)
+
+
+@pytest.mark.parametrize(
+    ("name", "family", "link", "theirs"),
+    [
+        ("spector", "logistic", "probit", Binomial(links.Probit())),
+        ("spector", "logistic", "cloglog", Binomial(links.CLogLog())),
+        ("scotland", "gamma", None, Gamma(links.Log())),
+        ("scotland", "gamma", "inverse", Gamma()),
+        ("scotland", "gamma", "identity", Gamma(links.Identity())),
+        ("stackloss", "gaussian", "log", Gaussian(links.Log())),
+        ("cpunish", "poisson", None, Poisson()),
+    ],
+)
+def test_links_and_diagnostics(name, family, link, theirs):
+    X, y = bundled(name)
+    fit, expected = fit_glm(X, y, family, link=link), peer(X, y, theirs)
+    assert_allclose([fit.params, fit.stderr], [expected.params, expected.bse], rtol=1e-6)
+    for ours, other in (("deviance",) * 2, ("null_deviance",) * 2, ("dispersion", "scale")):
+        assert_allclose(getattr(fit, ours), getattr(expected, other), rtol=1e-7)
+    for kind in ("response", "pearson", "deviance"):
+        assert_allclose(fit.residuals(X, y, kind), getattr(expected, f"resid_{kind}"), 1e-6, 1e-6)
+    predicted = expected.get_prediction()
+    assert_allclose(
+        fit.predict(X, return_std=True), [predicted.predicted_mean, predicted.se_mean], 1e-6
+    )
+
+    # R's likelihood has a dispersion of deviance / m, and counts it as a parameter.
+    free, m = family in ("gamma", "gaussian"), len(y)
+    likelihood = theirs.loglike(y, expected.mu, scale=expected.deviance / m if free else 1)
+    k = X.shape[1] + 1 + free
+    assert_allclose(
+        [fit.log_likelihood, fit.aic, fit.bic],
+        [likelihood, 2 * k - 2 * likelihood, k * np.log(m) - 2 * likelihood],
+    )
+    assert all(word in fit.summary() for word in ("null deviance", "AIC", "BIC", "link"))
+
+
+def test_grouped_binomial_and_quasi_likelihood():
+    X, counts = bundled("star98")
+    trials, expected = counts.sum(axis=1), peer(X, counts, Binomial())
+    share = counts.iloc[:, 0] / trials
+    for fit in (fit_glm(X, share, "binomial", weights=trials), fit_glm(X, counts, "binomial")):
+        assert_allclose([fit.params, fit.stderr], [expected.params, expected.bse], rtol=1e-6)
+        assert_allclose(
+            [fit.log_likelihood, fit.deviance], [-2998.61, expected.deviance], rtol=1e-6
+        )
+    assert_allclose(fit.residuals(X, share, weights=trials), expected.resid_deviance, atol=1e-7)
+    with pytest.raises(ValueError, match="fitted with weights"):
+        fit.residuals(X, share)
+    quasi = fit_glm(X, counts, "binomial", dispersion="estimate")
+    phi = expected.pearson_chi2 / expected.df_resid
+    assert_allclose(quasi.stderr, expected.bse * phi**0.5, rtol=1e-6)
+    assert_allclose(quasi.pvalues, 2 * stats.t.sf(abs(quasi.params / quasi.stderr), 282))
+    assert np.isnan(quasi.aic)
+
+
+def counts_with(alpha, rng, shape=(60,)):
+    X = rng.normal(size=(shape[-1], 2))
+    return X, rng.poisson(np.exp(2 + X @ [0.5, -0.3]) * rng.gamma(1 / alpha, alpha, shape))
+
+
+def test_negative_binomial_on_real_counts():
+    X, y = bundled("randhie")
+    fit = fit_glm(X, y, "negative_binomial")
+    start = np.r_[fit.params, fit.dispersion] * 1.01
+    joint = sm.NegativeBinomial(y, sm.add_constant(X)).fit(start, "newton", tol=1e-12, disp=False)
+    assert_allclose([*fit.params, fit.dispersion, fit.aic], [*joint.params, joint.aic], rtol=1e-7)
+    given = peer(X, y, NegativeBinomial(alpha=fit.dispersion))  # as R's glm.nb, for the errors
+    assert_allclose([*fit.stderr, fit.deviance], [*given.bse, given.deviance], rtol=1e-6)
+    fixed = fit_glm(X, y, "negative_binomial", dispersion=[fit.dispersion, 0])
+    assert_allclose(fixed.params, [fit.params, peer(X, y, Poisson()).params], rtol=1e-7)
+
+
+@pytest.mark.parametrize("alpha", [1e-4, 0.3, 8])
+def test_each_member_gets_its_best_dispersion(alpha, rng):
+    X, Y = counts_with(alpha, rng, (64, 24))
+    Y[0] = 0
+    fits = fit_glm(X, Y, "negative_binomial")
+    assert fits.status[0] == Status.ONE_CLASS
+    assert fits.converged.sum() >= 62
+    fits, Y = fits[fits.converged], Y[fits.converged]
+    for factor in (0.999, 1.001):
+        nearby = fit_glm(X, Y, "negative_binomial", dispersion=fits.dispersion * factor + 1e-9)
+        assert (nearby.log_likelihood < fits.log_likelihood + 1e-10).all()
+    if alpha < 0.01:
+        row = fits.dispersion.argmin()
+        assert_allclose(fits.params[row], peer(X, Y[row], Poisson()).params)
+        assert "not overdispersed" in fits[row].summary()
+
+
+def test_the_dispersion_and_diagnostics_are_differentiable(rng, x64):
+    (X, y), w = counts_with(0.5, rng), rng.uniform(0.5, 2, 60)
+
+    def total(w, offset):
+        fit = fit_glm(
+            X, y, "negative_binomial", weights=w, offset=offset, clusters=np.arange(60) % 9
+        )
+        return fit.dispersion + fit.stderr.sum() + fit.aic / 99 + fit.null_deviance / 99
+
+    offset, steps = rng.normal(0, 0.2, 60), 1e-4 * rng.normal(size=(2, 60))
+    value, gradient = jax.jit(jax.value_and_grad(total, (0, 1)))(w, offset)
+    ahead, behind = (total(w + s * steps[0], offset + s * steps[1]) for s in (1, -1))
+    assert_allclose(value, total(w, offset), rtol=1e-7)
+    assert_allclose(np.vdot(gradient, steps), (ahead - behind) / 2, rtol=1e-3)
+
+
+def test_robust_and_clustered_errors_and_a_null_with_an_offset(rng):
+    (X, y), offset = counts_with(0.5, rng), rng.normal(0, 0.3, 60)
+    model, groups = sm.GLM(y, sm.add_constant(X), Poisson(), offset=offset), np.arange(60) % 7
+    robust = fit_glm(X, y, "poisson", offset=offset, errors="robust")
+    expected = model.fit(cov_type="HC0", tol=1e-12)
+    assert_allclose(
+        [*robust.stderr, robust.null_deviance], [*expected.bse, expected.null_deviance], 1e-6
+    )
+    clustered = fit_glm(X, y, "poisson", offset=offset, clusters=list("abcdefg" * 9)[:60])
+    expected = model.fit(cov_type="cluster", cov_kwds={"groups": groups, "use_correction": False})
+    assert_allclose(clustered.stderr, expected.bse * (7 / 6) ** 0.5, 1e-6)  # as R's vcovCL
+    with pytest.raises(ValueError, match="at least two"):
+        fit_glm(X, y, "poisson", clusters=0 * groups)
+
+
+@pytest.mark.parametrize(("family", "link"), [("gamma", "log"), ("logistic", "probit")])
+def test_streamed_with_another_link(family, link, rng):
+    X = rng.normal(size=(70_001, 8))
+    eta = X @ rng.normal(0, 0.2, 8)
+    y = rng.gamma(3, np.exp(eta)) if family == "gamma" else 1.0 * (rng.normal(eta) > 0)
+    theirs = Gamma(links.Log()) if family == "gamma" else Binomial(links.Probit())
+    fit, expected = fit_glm(X, y, family, link=link), peer(X, y, theirs)
+    assert_allclose([fit.params, fit.stderr], [expected.params, expected.bse], rtol=1e-6)
+    assert_allclose([fit.deviance, fit.null_deviance], [expected.deviance, expected.null_deviance])
+
+
+@pytest.mark.parametrize("link", ["probit", "cloglog"])
+def test_separation_under_other_links(link):
+    with pytest.raises(FitError, match="complete separation"):
+        fit_glm(np.arange(32), np.arange(32) > 9, "logistic", link=link)
+
+
+@pytest.fixture
+def frame(rng):
+    dose = pd.Categorical(rng.choice([50, 10, 20], 200), [50, 10, 20, 99])
+    return pd.DataFrame(
+        {"zip": rng.choice(["02139", "94305"], 200), "age": rng.normal(size=200), "dose": dose}
+    )
+
+
+def test_categories_become_indicators(frame, rng):
+    ill = pd.Series(np.where(rng.normal(frame.age) > 0, "yes", "no"))
+    data = frame.assign(ill=1 * (ill == "yes"), dose=frame.dose.cat.remove_unused_categories())
+    expected = smf.logit("ill ~ zip + dose + age", data).fit(disp=False)
+    for y in (ill, ill.to_frame(), ill.to_numpy(str)[:, None], ill.astype("category")):
+        fit = fit_glm(frame, y, "logistic")
+        assert_allclose(fit.params[[0, 1, 3, 4, 2]], expected.params, rtol=1e-7)
+    assert fit.names == ("intercept", "zip[94305]", "age", "dose[10]", "dose[20]")
+    assert_allclose(fit.predict(frame.iloc[:2, ::-1].astype({"dose": int})), expected.predict()[:2])
+    assert_allclose(fit.predict(frame.iloc[5]), expected.predict()[5])
+    assert_allclose(fit.residuals(frame[:1], ill[:1], "response"), expected.resid_response[:1])
+    assert len(fit_glm(frame, ill, "logistic", intercept=False).params) == 5
+    with pytest.raises(ValueError, match="column zip of X has the level '10001'"):
+        fit.predict(frame.assign(zip="10001"))
+    for name in ("zip", "age"):
+        with pytest.raises(ValueError, match=f"column {name}"):
+            fit_glm(frame.assign(**{name: frame[name].where(frame.index != 3)}), ill, "logistic")
+
+
+def test_a_batch_has_members_and_a_table(frame, rng):
+    Y = rng.poisson(3, (2, 3, 200))
+    fits = fit_glm(frame, Y, "poisson", offset=0.5)
+    alone = fit_glm(frame, Y[1, 2], "poisson")
+    assert_allclose(fits[1, 2].params + np.eye(5)[0] / 2, alone.params, atol=1e-9)
+    assert_allclose(list(fits[..., 2])[1].stderr, alone.stderr)
+    assert_allclose(
+        fits.table().loc[(1, 2), ["age p", "aic"]].astype(float), [alone.pvalues[2], alone.aic]
+    )
+    assert_allclose(
+        fits.residuals(frame, Y, offset=0.5)[1, 2], alone.residuals(frame, Y[1, 2]), atol=1e-8
+    )

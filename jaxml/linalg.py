@@ -17,7 +17,7 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 
 from jaxml.arrays import Array, matmul
 
-_SMALL = 6  # rows; a batch of such matrices is quicker to eliminate than to hand to LAPACK
+_SMALL = 6  # rows; such matrices are quicker to eliminate than to hand to LAPACK
 
 
 def unbatched(function: Callable[..., Any], small: Any = None) -> Callable[..., Any]:
@@ -35,14 +35,18 @@ def unbatched(function: Callable[..., Any], small: Any = None) -> Callable[..., 
         ]
 
         def on_cpu() -> Any:
-            if small and members[0].shape[1] <= _SMALL:
-                return jax.vmap(small)(*members)
             return lax.map(lambda member: guarded(*member), members)
 
         results = lax.platform_dependent(cpu=on_cpu, default=lambda: jax.vmap(function)(*members))
         return results, jax.tree.map(lambda _: True, results)
 
-    return wraps(function)(lambda *arrays: guarded(*lax.stop_gradient(arrays)))
+    @wraps(function)
+    def chosen(*arrays: Array) -> Any:
+        return (small if small and len(arrays[0]) <= _SMALL else guarded)(
+            *lax.stop_gradient(arrays)
+        )
+
+    return chosen
 
 
 def _inverse_root_by_elimination(matrix: Array) -> Array:

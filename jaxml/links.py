@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,11 @@ class Link(NamedTuple):
         inverse: η from μ; for a start, so it need not be exact.
         limits: μ as η → -∞ and as η → ∞. Outcomes there can make the coefficients infinite.
         stable_logs: log μ and log(1 - μ) from η, in a form that keeps their digits in the tails.
+
+    Example:
+        >>> root = Link("square root", mean=jnp.square, inverse=jnp.sqrt)
+        >>> jaxml.fit_glm([0, 0, 1, 1], [3, 5, 8, 10], "poisson", link=root).params.round(6)
+        array([2., 1.])
     """
 
     name: str
@@ -40,19 +45,33 @@ def slope(function: Elementwise) -> Elementwise:
 
 
 @jax.custom_jvp
-def softplus(z: Array) -> Array:
-    """log(1 + eᶻ), with derivatives that are exact at zero and far from it."""
-    return jnp.maximum(z, 0) + jnp.log1p(jnp.exp(-abs(z)))
+def _sigmoids(z: Array) -> tuple[Array, Array]:
+    """σ(z) and σ(-z) from one exponential, with derivatives exact at zero and far from it."""
+    small = jnp.exp(-abs(z))
+    return jnp.where(z > 0, 1, small) / (1 + small), jnp.where(z > 0, small, 1) / (1 + small)
+
+
+@_sigmoids.defjvp
+def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Any, Any]:
+    up, down = _sigmoids(*primals)
+    return (up, down), (tangents[0] * up * down, -tangents[0] * up * down)
 
 
 @jax.custom_jvp
-def _sigmoid(z: Array) -> Array:
-    small = jnp.exp(-abs(z))
-    return jnp.where(z > 0, 1, small) / (1 + small)
+def _logit_logs(z: Array) -> tuple[Array, Array]:
+    shared = jnp.log1p(jnp.exp(-abs(z)))
+    return jnp.minimum(z, 0) - shared, -jnp.maximum(z, 0) - shared
 
 
-softplus.defjvps(lambda dz, _, z: dz * _sigmoid(z))
-_sigmoid.defjvps(lambda dz, sigmoid, z: dz * sigmoid * _sigmoid(-z))
+@_logit_logs.defjvp
+def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Any, Any]:
+    up, down = _sigmoids(*primals)
+    return _logit_logs(*primals), (tangents[0] * down, -tangents[0] * up)
+
+
+def softplus(z: Array) -> Array:
+    """log(1 + eᶻ), with derivatives that are exact at zero and far from it."""
+    return -_logit_logs(z)[1]
 
 
 def _probit_logs(eta: Array) -> tuple[Array, Array]:
@@ -71,7 +90,7 @@ def _cloglog_logs(eta: Array) -> tuple[Array, Array]:
 
 IDENTITY = Link("identity", lambda eta: eta, lambda mean: mean)
 LOG = Link("log", jnp.exp, jnp.log, (0, math.inf), lambda eta: (eta, jnp.log(-jnp.expm1(eta))))
-LOGIT = Link("logit", _sigmoid, special.logit, (0, 1), lambda z: (-softplus(-z), -softplus(z)))
+LOGIT = Link("logit", lambda eta: _sigmoids(eta)[0], special.logit, (0, 1), _logit_logs)
 PROBIT = Link("probit", special.ndtr, special.ndtri, (0, 1), _probit_logs)
 CLOGLOG = Link(
     "cloglog",

@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 THREADS = min(max(os.cpu_count() or 1, 2), 8)
+WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}  # XLA leaves AVX-512 unused by default
 
 
 @cache

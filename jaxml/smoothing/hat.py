@@ -13,7 +13,7 @@ from jax import lax
 
 from jaxml.arrays import Array, bucket, matmul
 from jaxml.smoothing.local_fit import Design, Sums, dot, fit_from_sums, powers
-from jaxml.threads import in_threads
+from jaxml.threads import WIDE_VECTORS, in_threads
 
 _TILE = 32
 _FEWEST_CURVES, _WIDEST = 32, 256  # for H to repay its making, and to beat the lattice
@@ -21,7 +21,7 @@ _PRODUCTS = 10**6  # in one call; OpenBLAS does so few on the calling thread, wi
 _PER_THREAD = 2**18  # points
 
 
-@partial(jax.jit, static_argnums=(0, 1), compiler_options={"xla_cpu_prefer_vector_width": 512})
+@partial(jax.jit, static_argnums=(0, 1), compiler_options=WIDE_VECTORS)
 def _blocks(design: Design, width: int, points: Array, origins: Array, h: Array) -> Array:
     """(tiles, width, queries), with NaN for a fit that its sums cannot settle."""
 

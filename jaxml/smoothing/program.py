@@ -15,6 +15,7 @@ from jaxml.smoothing.inputs import Curves, rules
 from jaxml.smoothing.local_fit import Data, Design
 from jaxml.smoothing.loops import in_any_member
 from jaxml.smoothing.plan import Job, Method, Plan
+from jaxml.threads import WIDE_VECTORS
 
 _WORTH_SHARING = 2**15  # points; with fewer, a second program for equal weights does not pay
 
@@ -55,7 +56,7 @@ class Report(NamedTuple):
 
 
 # XLA leaves half of an AVX-512 register unused unless it is asked.
-@partial(jax.jit, static_argnums=(0, 1, 2), compiler_options={"xla_cpu_prefer_vector_width": 512})
+@partial(jax.jit, static_argnums=(0, 1, 2), compiler_options=WIDE_VECTORS)
 def packed(task: Task, plan: Plan, dtype: Any, curves: Curves) -> tuple[Any, Array]:
     """With the report as one array, which is quicker to fetch."""
     results, report = run(task, plan, dtype, curves)

@@ -25,7 +25,7 @@ from jaxml.models.glm.objective import Examples, Model, Problem
 from jaxml.models.glm.separation import find_separation, separates
 from jaxml.models.glm.solvers import Solver, fit_carefully, fit_quickly
 from jaxml.status import NO_FIT, Status, has_failed
-from jaxml.threads import in_threads
+from jaxml.threads import WIDE_VECTORS, in_threads
 
 _AXES = Problem(Examples(X=2, y=1, weights=1, offset=1, clusters=1), l2=0, cost=0, dispersion=0)
 _CHUNK = 2**17  # entries of X
@@ -110,7 +110,7 @@ def _has_no_fit(status: Array) -> Array:
     return jnp.isin(status, np.array(NO_FIT))
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(jax.jit, static_argnums=(0, 1), compiler_options=WIDE_VECTORS)
 def _quickly(model: Model, solver: Solver, problem: Problem, max_steps: Array) -> Array:
     def fit(member: Problem) -> Array:
         estimate, heading = fit_quickly(model, solver, member, max_steps)
@@ -155,7 +155,8 @@ def fit_in_place(model: Model, solver: Solver, problem: Problem, resolution: flo
 def _in_buckets(problem: Problem, solver: Solver, count: int) -> Problem:
     """Pad with weightless copies of an example, and with copies of a member."""
     n = problem.examples.y.shape[-1]
-    rows = n if solver.batch_size else bucket(n, 512 if count == 1 else 16)
+    step = max(2 ** n.bit_length() // 16, 8)  # a batch pays for its padding in every member
+    rows = n if solver.batch_size else bucket(n, 512) if count == 1 else -(-n // step) * step
 
     def grow(array: np.ndarray, axes: int, weights: bool = False) -> np.ndarray:
         if array.ndim > axes and len(array) < count:

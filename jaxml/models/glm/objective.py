@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from jaxml.arrays import Array, gram, matmul, namespace
 from jaxml.links import slope
@@ -77,7 +78,7 @@ def without_design(problem: Problem) -> Problem:
 def loss_sums(model: Model, problem: Problem, theta: Array) -> Derivatives:
     Z = problem.examples.X
     found = terms(
-        model, (0, 1, 2), matmul(Z, theta) + problem.examples.offset, without_design(problem)
+        model, (0, 1, 2), matmul(theta, Z.T) + problem.examples.offset, without_design(problem)
     )
     loss, first, second = map(namespace(Z, theta).asarray, found)
     return Derivatives(loss.sum(), matmul(first, Z), gram(Z, second))
@@ -128,6 +129,7 @@ class Objective:
         Z = jnp.pad(rows.X - centre, ((0, 0), (int(model.intercept), 0)), constant_values=1)
         if whitening is not None:
             Z, basis = matmul(Z, whitening), matmul(basis, whitening)
+        Z = lax.optimization_barrier(Z.T).T  # stored by columns, so that sums run along memory
         return Objective(model, problem._replace(examples=rows._replace(X=Z)), basis)
 
     def __call__(self, theta: Array, subset: Any = slice(None)) -> Derivatives:

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.stats import bernoulli
 
 from jaxml import fit_glm, losses, plots
-from study import Result, main, with_ones
+from study import Result, legend, main, shown, with_ones
 
 
 def study() -> Result:
@@ -21,7 +21,7 @@ def study() -> Result:
     axes.plot(p, -bernoulli.logpmf(heads, p[:, None]).sum(1), label="50 tosses")
     axes.axvline(estimate, color="black", linestyle=":", label="share of heads")
     axes.set(xlabel="Probability of heads", ylabel="Negative log-likelihood")
-    axes.legend()
+    legend(axes)
     numbers = {
         "most likely p; the share of heads": [estimate, heads.mean()],
         "N × logistic loss; negative log-likelihood": [
@@ -29,7 +29,14 @@ def study() -> Result:
             -bernoulli.logpmf(passed, fit.predict(hours)).sum(),
         ],
     }
-    return Result(numbers, {"coin": figure})
+    answers = {
+        "Bonus 1": "A toss has the probability pʸ(1 − p)¹⁻ʸ, and independent tosses multiply. The"
+        " logarithm is increasing, so the most likely p minimises −Σ y log p + (1 − y) log(1 − p)."
+        f" That is the share of heads: {shown(estimate)} here.",
+        "Bonus 2": "σ(z) and σ(−z) are positive and sum to 1. With p = σ(wx + b), that negative"
+        " log-likelihood is N times the logistic loss, so the two have the same minimum.",
+    }
+    return Result(numbers, {"coin": figure}, answers=answers)
 
 
 if __name__ == "__main__":

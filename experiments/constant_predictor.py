@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 from jaxml import losses, minimize, plots
-from study import Result, main
+from study import Result, legend, main, shown
 
 
 def study() -> Result:
@@ -26,8 +26,13 @@ def study() -> Result:
         )
         axes.axvline(statistic(y), color=curve.get_color(), linestyle=":", label=statistic.__name__)
     axes.set(xlabel="Constant prediction", ylabel="Loss")
-    axes.legend()
-    return Result(numbers, {"constant_predictor": figure})
+    legend(axes, 4)
+    answers = {
+        "Exercise 3.1": "With the one feature 1, the loss is L(w) = mean (w − y)².",
+        "Exercise 3.2": f"L′ = 2(w − ȳ) vanishes at the mean, {shown(y.mean())} for this skewed"
+        f" sample. The absolute loss is least at the median, {shown(np.median(y))}.",
+    }
+    return Result(numbers, {"constant_predictor": figure}, answers=answers)
 
 
 if __name__ == "__main__":

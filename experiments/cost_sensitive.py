@@ -5,7 +5,7 @@ import numpy as np
 import optax
 
 from jaxml import fit_glm, losses, minimize, plots
-from study import Result, main, with_ones
+from study import Result, legend, main, shown, with_ones
 
 
 def study() -> Result:
@@ -23,7 +23,7 @@ def study() -> Result:
         costs, np.c_[missed, false], "o-", base=2, label=["false negatives", "false positives"]
     )
     axes.set(xlabel="Cost c of a false negative", ylabel="Errors in 1,000 examples")
-    axes.legend()
+    legend(axes)
     numbers = {
         "c": costs,
         "false negatives": missed,
@@ -34,7 +34,16 @@ def study() -> Result:
         "θ at c = 4, by Newton": fits.params[4],
         "least Hessian eigenvalue at 200 random θ": np.linalg.eigvalsh(hessians).min(),
     }
-    return Result(numbers, {"cost_sensitive": figure})
+    answers = {
+        "Exercise 4.1": "c > 1, as c multiplies the term that a missed fault pays. From c = 1 to 4,"
+        f" missed faults go from {missed[2]} to {missed[4]}, and false alarms from {false[2]} to"
+        f" {false[4]}.",
+        "Exercise 4.2": "∇L = mean ((1 − y)σ(z) − cyσ(−z)) x, with x₀ = 1 for b. Repeating"
+        f" θ := θ − α∇L from a random start reaches {shown(fits.params[4])} at c = 4.",
+        "Exercise 4.3": "The Hessian is mean (cy + 1 − y)σ(z)σ(−z) xxᵀ, a sum of positive"
+        " multiples of xxᵀ. So it is positive semidefinite everywhere, and L is convex.",
+    }
+    return Result(numbers, {"cost_sensitive": figure}, answers=answers)
 
 
 if __name__ == "__main__":

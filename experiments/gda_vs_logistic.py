@@ -5,7 +5,7 @@ import numpy as np
 from scipy.stats import multivariate_normal
 
 from jaxml import fit_gda, fit_glm, losses, plots
-from study import Result, draw_classes, main, two_classes
+from study import Result, draw_classes, main, shown, two_classes
 
 
 def study() -> Result:
@@ -40,7 +40,16 @@ def study() -> Result:
         ).max(),
         "mean squared error of θ on Gaussian classes: GDA, logistic": misses,
     }
-    return Result(numbers, {"gda_vs_logistic": figure}, remarks)
+    answers = {
+        "3(a)": "The classes share Σ, so the quadratic terms of the log odds cancel, and leave θ·x"
+        " + θ₀ with θ = Σ⁻¹(μ₁ − μ₋₁). On the data of problem 1, GDA gives"
+        f" {shown(gda.params)}, and logistic regression {shown(logistic.params)}.",
+        "3(b), (c)": "The likelihood's gradient vanishes only at the share of positives, the class"
+        f" means and the pooled covariance; here φ = {shown(gda.prior)}. On 60 truly Gaussian"
+        f" examples, GDA's θ has a mean squared error of {shown(misses[0], 2)}, and logistic"
+        f" regression's {shown(misses[1], 2)}.",
+    }
+    return Result(numbers, {"gda_vs_logistic": figure}, remarks, answers=answers)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import numpy as np
 import optax
 
 from jaxml import losses, minimize, plots
-from study import Result, main
+from study import Result, main, shown
 
 
 def study() -> Result:
@@ -28,8 +28,17 @@ def study() -> Result:
         axes.plot(*(z @ A.T).T, "x--", label="Az, minimising f(Az)")
         axes.set(title=name, xlabel="$x_1$")
     panels[0].set(ylabel="$x_2$")
-    panels[0].legend()
-    return Result(numbers, {"invariance": figure})
+    figure.legend(
+        *panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False
+    )
+    by_newton, by_descent = numbers.values()
+    answers = {
+        "4(a)": "g has the gradient Aᵀ∇f and the Hessian AᵀHA, so Newton's step in z is A⁻¹ times"
+        f" its step in x. Over five steps, x and Az differ by at most {shown(by_newton, 1)}.",
+        "4(b)": "No. A gradient step moves Az by −αAAᵀ∇f, which is the step in x only if A is"
+        f" orthogonal. Here the two paths part by {shown(by_descent, 2)}.",
+    }
+    return Result(numbers, {"invariance": figure}, answers=answers)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ import numpy as np
 import optax
 
 from jaxml import losses, minimize, plots
-from study import Result, draw_classes, main, two_classes, with_ones
+from study import Result, draw_classes, legend, main, shown, two_classes, with_ones
 
 
 def study() -> Result:
@@ -27,14 +27,21 @@ def study() -> Result:
             label=name,
         )
     right.set(xlabel="Iterate", ylabel="Distance from the minimum")
-    right.legend(fontsize="small", loc="lower left")
+    legend(right, 2)
     numbers = {
         "θ": newton.params,
         "Newton steps": newton.steps,
         "gradient descent steps": descent.steps,
         "least Hessian eigenvalue at 200 random θ": np.linalg.eigvalsh(hessians).min(),
     }
-    return Result(numbers, {"logistic_newton": figure}, remarks)
+    answers = {
+        "1(a)": "H = mean σ(z)σ(−z) xxᵀ, so vᵀHv = mean σ(z)σ(−z)(x·v)² ≥ 0, and J is convex. At"
+        f" 200 random θ its least eigenvalue is {shown(np.linalg.eigvalsh(hessians).min(), 2)}.",
+        "1(b)": f"θ = {shown(newton.params, 4)}, with the intercept first. Newton's method takes"
+        f" {newton.steps} steps from zero, and gradient descent {descent.steps:,}.",
+        "1(c)": "The boundary is the line θ·x = 0, on the left of the figure.",
+    }
+    return Result(numbers, {"logistic_newton": figure}, remarks, answers=answers)
 
 
 if __name__ == "__main__":

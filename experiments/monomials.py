@@ -3,7 +3,7 @@
 import numpy as np
 
 from jaxml import fit_glm, plots, polynomial_features
-from study import Result, main
+from study import Result, legend, main
 
 
 def study() -> Result:
@@ -17,8 +17,11 @@ def study() -> Result:
     axes.errorbar(names, fit.params, 2 * fit.stderr, fmt="o", label="estimate ± 2 standard errors")
     axes.plot(names, true, "x", label="truth", zorder=3)
     axes.set(xlabel="Monomial", ylabel="Coefficient")
-    axes.legend()
-    return Result({"monomials": names, "coefficients": fit.params}, {"monomials": figure})
+    legend(axes)
+    answers = {"Exercise 2": f"Φ has {len(names)} entries: {', '.join(names)}."}
+    return Result(
+        {"monomials": names, "coefficients": fit.params}, {"monomials": figure}, answers=answers
+    )
 
 
 if __name__ == "__main__":

@@ -3,25 +3,30 @@
 from collections.abc import Callable
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
-from scipy import stats
+from scipy import special, stats
 
 from jaxml import fit_glm, losses, plots
-from jaxml.models.families import FAMILIES
-from study import Result, main
+from study import Result, legend, main, shown
 
 RESPONSES: dict[str, Callable[..., float]] = {
     "gaussian": lambda eta: eta,
     "logistic": lambda eta: 1 / (1 + np.exp(-eta)),
     "poisson": np.exp,
 }
+LOG_PARTITIONS = {
+    "gaussian": lambda eta: eta**2 / 2,
+    "logistic": losses.softplus,
+    "poisson": jnp.exp,
+}
 
 
 def study() -> Result:
-    rng, poisson = np.random.default_rng(0), FAMILIES["poisson"]
+    rng = np.random.default_rng(0)
     counts, eta = np.arange(20.0), np.log(3.5)
-    density = np.exp(poisson.log_base(counts, 1) + eta * counts - poisson.log_partition(eta))
+    density = np.exp(eta * counts - np.exp(eta)) / special.factorial(counts)
     numbers = {
         "gap between b(y) exp(ηy − a(η)) and the Poisson law": abs(
             density - stats.poisson.pmf(counts, 3.5)
@@ -30,9 +35,7 @@ def study() -> Result:
 
     theta, x, y, alpha = rng.normal(size=3), rng.normal(size=3), 1.0, 0.1
     for name, h in RESPONSES.items():
-        gradient = jax.grad(losses.exponential_family)(
-            theta, x[None], [y], FAMILIES[name].log_partition
-        )
+        gradient = jax.grad(losses.exponential_family)(theta, x[None], [y], LOG_PARTITIONS[name])
         numbers[f"gap between α(h(x) − y)x and the autodiff step, {name}"] = float(
             abs(alpha * (h(theta @ x) - y) * x - alpha * gradient).max()
         )
@@ -49,8 +52,17 @@ def study() -> Result:
         numbers[f"θ by {name}"] = fit.params
         axes.plot(x, fit.predict(x), style, label=name)
     axes.set(xlabel="x", ylabel="Count")
-    axes.legend()
-    return Result(numbers, {"poisson_family": figure})
+    legend(axes)
+    answers = {
+        "2(a)": "b(y) = 1/y!, η = log λ, T(y) = y and a(η) = exp η.",
+        "2(b)": "The response is the mean, a′(η): h(x) = exp θ·x.",
+        "2(c)": "θ := θ + α (y − exp θ·x) x. On simulated counts, that rule reaches"
+        f" θ = {shown(numbers['θ by stochastic ascent'])}, and Newton's method"
+        f" {shown(numbers['θ by Newton'])}.",
+        "2(d)": "In any such family a′(η) = h(x), so the gradient of log p is (y − h(x)) x."
+        " Autodiff gives the same step for the Gaussian, Bernoulli and Poisson families.",
+    }
+    return Result(numbers, {"poisson_family": figure}, answers=answers)
 
 
 if __name__ == "__main__":

@@ -20,16 +20,25 @@ class Result:
     numbers: dict[str, Any]
     figures: dict[str, Figure]
     remarks: list[str] = field(default_factory=list)
+    answers: dict[str, str] = field(default_factory=dict)  # by the number of the problem's part
 
     def lines(self) -> list[str]:
-        with np.printoptions(precision=10, linewidth=200):
-            shown = [
-                f"{name}: {np.asarray(value)}"
-                if np.ndim(value) or not isinstance(value, float)
-                else f"{name}: {value:.10g}"
-                for name, value in self.numbers.items()
-            ]
-        return [*self.remarks, *shown]
+        if self.answers:
+            return [*self.remarks, *(f"{part}  {text}" for part, text in self.answers.items())]
+        return [*self.remarks, *(f"{name}: {shown(v, 4)}" for name, v in self.numbers.items())]
+
+
+def shown(value: Any, digits: int = 3) -> str:
+    """A number, or several in brackets, to so many significant digits."""
+    if np.ndim(value):
+        return f"({', '.join(shown(entry, digits) for entry in np.asarray(value))})"
+    return value if isinstance(value, str) else f"{float(value):.{digits}g}".replace("-", "−")
+
+
+def legend(axes: Any, columns: int = 3) -> None:
+    """Above the axes, clear of the data."""
+    place = {"loc": "lower center", "bbox_to_anchor": (0.5, 1)}
+    axes.legend(fontsize="small", ncols=columns, frameon=False, **place)
 
 
 def course_files(*names: str) -> list[Path] | None:
@@ -62,8 +71,8 @@ def draw_classes(
     ends = np.array([X[:, 0].min(), X[:, 0].max()])
     for (name, theta), style in zip(boundaries.items(), ("k-", "k--"), strict=False):
         axes.plot(ends, -(theta[0] + theta[1] * ends) / theta[2], style, linewidth=1, label=name)
-    axes.set(xlabel="$x_1$", ylabel="$x_2$", ylim=(None, X[:, 1].max() + 1.5))
-    axes.legend(fontsize="small", ncols=2, loc="upper center")
+    axes.set(xlabel="$x_1$", ylabel="$x_2$")
+    legend(axes, 2)
 
 
 def perform(study: Callable[[], Result], folder: Path) -> Result:

@@ -4,7 +4,7 @@ import numpy as np
 from jax.scipy.stats import norm
 
 from jaxml import fit_glm, losses, minimize, plots
-from study import Result, main, with_ones
+from study import Result, legend, main, shown, with_ones
 
 
 def study() -> Result:
@@ -29,8 +29,15 @@ def study() -> Result:
     axes.plot(x, fit_glm(x, y, "gaussian").predict(x), label="unweighted")
     axes.plot(x, 1 + 0.5 * x, "k:", label="truth")
     axes.set(xlabel="x", ylabel="y")
-    axes.legend()
-    return Result(numbers, {"weighted_regression": figure})
+    legend(axes, 4)
+    answers = {
+        "5(a) i": "W is diagonal, with Wᵢᵢ = wᵢ/2.",
+        "5(a) ii": "∇J = 2XᵀW(Xθ − y) vanishes at θ = (XᵀWX)⁻¹XᵀWy.",
+        "5(a) iii": "The log-likelihood is −Σ (y − θ·x)²/2σ² and a constant, so w = 1/σ². The"
+        f" normal equations and the likelihood both give θ = {shown(weighted.params)} for the data"
+        " shown.",
+    }
+    return Result(numbers, {"weighted_regression": figure}, answers=answers)
 
 
 if __name__ == "__main__":

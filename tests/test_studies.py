@@ -52,9 +52,9 @@ def test_quasar_spectra(course):
 
 
 def test_overfitting():
-    (loose_train, loose_test), (train, test) = numbers("overfitting")
-    assert loose_test - loose_train > 1.5 * (test - train)
-    assert test < loose_test - 0.03
+    (loose_train, loose_test), (_, test), floor = numbers("overfitting")
+    assert loose_train == 0
+    assert test - floor < (loose_test - floor) / 3
 
 
 def test_monomials():
@@ -92,4 +92,5 @@ def test_all_run_without_the_course_files_and_say_so(tmp_path, monkeypatch):
     run_all(tmp_path)
     page = (tmp_path / "index.html").read_text()
     assert (page.count("<h2>"), page.count("these data are simulated")) == (len(STUDIES), 3)
+    assert all(f"<dt>{part}</dt>" in page for part in ("1(a)", "5(c) iii", "Exercise 1.2"))
     assert page.count("<img") == len(list(tmp_path.glob("*.png"))) >= len(STUDIES)

@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint studies bench
+.PHONY: demo test lint docs studies bench
 
 demo: $(VENV)/.base
 	$(BIN)/jaxml continuum --demo -o results/demo
@@ -15,6 +15,9 @@ lint: $(VENV)/.test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+docs: $(VENV)/.docs
+	$(BIN)/mkdocs build --quiet
+
 studies: $(VENV)/.base
 	$(BIN)/python experiments/run_all.py -o results/experiments
 
@@ -25,8 +28,9 @@ bench: $(VENV)/.bench
 
 EXTRA_test := [test]
 EXTRA_bench := [bench]
+EXTRA_docs := [docs]
 
-$(VENV)/.base $(VENV)/.test $(VENV)/.bench: $(VENV)/.%: pyproject.toml
+$(VENV)/.base $(VENV)/.test $(VENV)/.bench $(VENV)/.docs: $(VENV)/.%: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q -e ".$(EXTRA_$*)"
 	touch $@

@@ -33,6 +33,10 @@ def polynomial_features(
         max_power: The highest power of any one variable, or a cap for each.
         constant: Start with a column of ones. `fit_glm` adds its own.
         return_names: Return `(features, names)`, with names such as "x1^2 x3".
+
+    Example:
+        >>> polynomial_features([[2, 3]], 2, return_names=True)
+        (array([[2., 3., 4., 6., 9.]]), ['x1', 'x2', 'x1^2', 'x1 x2', 'x2^2'])
     """
     data = as_real("X", X)
     if data.ndim == 0:

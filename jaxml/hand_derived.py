@@ -1,6 +1,10 @@
 """Gradients and Hessians of the losses, derived by hand and written in plain NumPy.
 
 They share no code with `losses`, so each checks the other. `docs/derivations.md` derives them.
+
+Example:
+    >>> squared_grad(np.zeros(1), np.ones((2, 1)), np.array([1.0, 3.0]))
+    array([-2.])
 """
 
 from collections.abc import Callable, Iterator

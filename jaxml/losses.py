@@ -85,33 +85,58 @@ def _link(link: str | Link) -> Link:
 
 @_loss
 def squared(params: Array, X: Array, y: Array) -> Array:
-    """½ mean (θ·x - y)²."""
+    """½ mean (θ·x - y)².
+
+    Example:
+        >>> round(float(squared([1], [[2]], [5])), 4)
+        4.5
+    """
     return jnp.mean(misfits.gaussian(IDENTITY, _linear(params, X, y=y), y))
 
 
 @_loss
 def weighted_squared(params: Array, X: Array, y: Array, weights: Array) -> Array:
-    """½ Σ w (θ·x - y)² / Σ w."""
+    """½ Σ w (θ·x - y)² / Σ w.
+
+    Example:
+        >>> round(float(weighted_squared([0], [[1], [1]], [2, 4], [3, 1])), 4)
+        3.5
+    """
     eta = _linear(params, X, y=y, weights=weights)
     return jnp.average(misfits.gaussian(IDENTITY, eta, y), weights=weights)
 
 
 @_loss
 def absolute(params: Array, X: Array, y: Array) -> Array:
-    """mean |θ·x - y|. A residual of zero has slope zero."""
+    """mean |θ·x - y|. A residual of zero has slope zero.
+
+    Example:
+        >>> round(float(absolute([1], [[2]], [5])), 4)
+        3.0
+    """
     residual = _linear(params, X, y=y) - y
     return jnp.mean(jnp.sign(residual) * residual)
 
 
 @_loss
 def logistic(params: Array, X: Array, y: Array) -> Array:
-    """mean log(1 + exp(-s θ·x)), with s = ±1 the class. Labels are {-1, 1}, {0, 1} or booleans."""
+    """mean log(1 + exp(-s θ·x)), with s = ±1 the class. Labels are {-1, 1}, {0, 1} or booleans.
+
+    Example:
+        >>> round(float(logistic([0], [[1]], [1])), 4)
+        0.6931
+    """
     return jnp.mean(misfits.binomial(LOGIT, _linear(params, X, y=y), positive_class(y)))
 
 
 @_loss
 def cost_sensitive_logistic(params: Array, X: Array, y: Array, cost: Array) -> Array:
-    """The logistic loss with each positive example's term, its false negative, times `cost`."""
+    """The logistic loss with each positive example's term, its false negative, times `cost`.
+
+    Example:
+        >>> round(float(cost_sensitive_logistic([0], [[1]], [1], 2)), 4)
+        1.3863
+    """
     z, y = _linear(params, X, y=y), positive_class(y)
     return jnp.mean(jnp.where(y == 1, cost, 1) * misfits.binomial(LOGIT, z, y))
 
@@ -120,26 +145,46 @@ def cost_sensitive_logistic(params: Array, X: Array, y: Array, cost: Array) -> A
 def exponential_family(
     params: Array, X: Array, y: Array, log_partition: Callable[[Array], Array]
 ) -> Array:
-    """mean a(η) - y η with η = θ·x: the negative log-likelihood, less its base measure."""
+    """mean a(η) - y η with η = θ·x: the negative log-likelihood, less its base measure.
+
+    Example:
+        >>> round(float(exponential_family([0], [[1]], [3], jnp.exp)), 4)
+        1.0
+    """
     eta = _linear(params, X, y=y)
     return jnp.mean(log_partition(eta) - y * eta)
 
 
 @_loss
 def poisson(params: Array, X: Array, y: Array, link: str | Link = "log") -> Array:
-    """mean μ - y log μ: the Poisson negative log-likelihood, less the constant log y!."""
+    """mean μ - y log μ: the Poisson negative log-likelihood, less the constant log y!.
+
+    Example:
+        >>> round(float(poisson([0], [[1]], [3])), 4)
+        1.0
+    """
     return jnp.mean(misfits.poisson(_link(link), _linear(params, X, y=y), y))
 
 
 @_loss
 def binomial(params: Array, X: Array, y: Array, link: str | Link = "logit") -> Array:
-    """-mean y log μ + (1 - y) log(1 - μ), for shares y. "probit" and "cloglog" are links too."""
+    """-mean y log μ + (1 - y) log(1 - μ), for shares y. "probit" and "cloglog" are links too.
+
+    Example:
+        >>> round(float(binomial([0], [[1]], [0.25], "probit")), 4)
+        0.6931
+    """
     return jnp.mean(misfits.binomial(_link(link), _linear(params, X, y=y), y))
 
 
 @_loss
 def gamma(params: Array, X: Array, y: Array, link: str | Link = "log") -> Array:
-    """mean log μ + y / μ."""
+    """mean log μ + y / μ.
+
+    Example:
+        >>> round(float(gamma([0], [[1]], [3])), 4)
+        3.0
+    """
     return jnp.mean(misfits.gamma(_link(link), _linear(params, X, y=y), y))
 
 
@@ -147,7 +192,12 @@ def gamma(params: Array, X: Array, y: Array, link: str | Link = "log") -> Array:
 def negative_binomial(
     params: Array, X: Array, y: Array, dispersion: Array, link: str | Link = "log"
 ) -> Array:
-    """-mean log p(y) less log y!, for counts with the variance μ + dispersion μ²."""
+    """-mean log p(y) less log y!, for counts with the variance μ + dispersion μ².
+
+    Example:
+        >>> round(float(negative_binomial([0], [[1]], [0], 1)), 4)
+        0.6931
+    """
     misfit = misfits.negative_binomial(_link(link), _linear(params, X, y=y), y, dispersion)
     return jnp.mean(misfit - misfits.log_rising(y, dispersion))
 
@@ -158,6 +208,10 @@ def gda(params: tuple[Array, Array, Array], X: Array, y: Array) -> Array:
 
     `params` is `(prior, means, covariance)`: the positive class's probability, the `(2, p)` means
     with the negative class first, and the shared covariance, whose symmetric part is used.
+
+    Example:
+        >>> round(float(gda((0.5, [[0], [1]], [[1]]), [[0]], [0])), 4)
+        1.6121
     """
     prior, means, covariance = params
     _check_shapes(means.shape[1:], X, y=y)
@@ -182,6 +236,10 @@ def factor_model(params: tuple[Array, Array], values: Array, weights: Array) -> 
     """-mean log N(values; mean, F Fᵀ + diag(1 / weights)), over each curve's weighted points.
 
     `params` is `(mean, F)`, shaped `(n,)` and `(n, k)`; `values` and `weights` are `(m, n)`.
+
+    Example:
+        >>> round(float(factor_model(([0], [[0]]), [[0]], [[1]])), 4)
+        0.9189
     """
     mean, factors = params
     _check_shapes(mean.shape, values)
@@ -219,6 +277,10 @@ def absorbed_flux(
     `noise` is each pixel's variance. The transmission T is a mixture of Gaussians: `mixture` is
     their `(shares, levels, widths)`, each `(components, m)` or `(components, 1)`. The density has
     a floor of 1e-6, so that a wild pixel pulls on nothing; scale the flux to about 1.
+
+    Example:
+        >>> round(float(absorbed_flux([0], [[1]], [1], [1], ([[1]], [[1]], [[0]]))), 4)
+        0.9189
     """
     log_continuum = _linear(params, X, flux=flux, noise=noise)
     return jnp.mean(absorption_misfit(log_continuum, flux, noise, mixture))
@@ -226,5 +288,10 @@ def absorbed_flux(
 
 @_loss
 def l2_penalty(params: Any, strength: Array = 1.0) -> Array:
-    """½ strength ‖θ‖², over every leaf of `params`."""
+    """½ strength ‖θ‖², over every leaf of `params`.
+
+    Example:
+        >>> round(float(l2_penalty([3, 4], 2)), 4)
+        25.0
+    """
     return strength * sum(jnp.sum(leaf**2) for leaf in jax.tree.leaves(params)) / 2

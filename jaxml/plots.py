@@ -29,7 +29,13 @@ WAVELENGTH = "Rest wavelength (Å)"
 def figure(
     rows: int = 1, columns: int = 1, size: tuple[float, float] = (7, 3.4), **options: Any
 ) -> tuple[Figure, Any]:
-    """A figure of a paper's width, and its axes."""
+    """A figure of a paper's width, and its axes.
+
+    Example:
+        >>> page, axes = figure(1, 2)
+        >>> len(axes)
+        2
+    """
     result = Figure(size, dpi=200, layout="constrained")
     axes = result.subplots(rows, columns, **options)
     for panel in result.axes:

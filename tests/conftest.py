@@ -14,12 +14,39 @@ hypothesis.settings.load_profile("seeded")
 
 
 def pytest_configure(config):
-    """Compiling is most of the run, so workers and subprocesses share a temporary cache."""
-    if not hasattr(config, "workerinput"):
-        folder = tempfile.TemporaryDirectory()
-        config.add_cleanup(folder.cleanup)
-        os.environ["XDG_CACHE_HOME"] = os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
-        os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+    """Compiling is most of the run, so programs are kept in pytest's cache.
+
+    Workers and subprocesses inherit these settings.
+    """
+    if hasattr(config, "workerinput"):
+        return
+    folder = tempfile.TemporaryDirectory()
+    config.add_cleanup(folder.cleanup)
+    os.environ["XDG_CACHE_HOME"] = folder.name
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # the workers already fill the cores
+    flags = ["--xla_cpu_parallel_codegen_split_count=1"]
+    if jax.__version_info__ < (0, 11):
+        flags.append("--xla_cpu_use_fusion_emitters=false")  # the older emitters compile faster
+    os.environ.setdefault("XLA_FLAGS", " ".join(flags))
+    settings = {
+        "jax_compilation_cache_dir": str(config.cache.mkdir("jax")),
+        "jax_persistent_cache_min_compile_time_secs": 0,
+    }
+    for name, value in settings.items():
+        os.environ[name.upper()] = str(value)
+        jax.config.update(name, value)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def compilation(request):
+    """Optimise only where running outlasts compiling, unless JAXML_OPTIMISE is set."""
+    heavy = request.path.parent.name in ("quasar", "cli") or request.path.stem == "test_studies"
+    quick = not heavy and not os.environ.get("JAXML_OPTIMISE")
+    jax.config.update("jax_disable_most_optimizations", quick)
+    # Each program maps some memory, and a process that reaches Linux's 65,530 maps crashes.
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 30_000:
+        jax.clear_caches()
 
 
 @pytest.fixture

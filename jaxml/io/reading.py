@@ -44,6 +44,11 @@ def read_spectra(
 
     Raises:
         ValueError: Naming the file, the place and the cause.
+
+    Example:
+        >>> _ = Path("quasar.csv").write_text("wavelength (nm),flux\\n400,1.5\\n401,2.5")
+        >>> read_spectra("quasar.csv").wavelength
+        array([4000., 4010.])
     """
     is_one = isinstance(paths, str | os.PathLike) or is_spectrum(paths)
     given: list[Any] = [paths] if is_one else list(paths)

@@ -48,6 +48,10 @@ class Spectra:
         zwarn: The pipeline's warning bits for the redshift; -1 if unknown.
         veto: Why the survey's own analyses would leave it out. It then gets no continuum.
         in_catalog: Whether the catalogue gave its redshift.
+
+    Example:
+        >>> Spectra([4000, 4004], [[1, 2], [3, 4]], redshift=[1, 3])[1].rest_wavelength
+        array([[1000., 1001.]])
     """
 
     wavelength: Array

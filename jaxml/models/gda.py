@@ -72,6 +72,10 @@ def fit_gda(X: Array, y: Array) -> GDA:
     Raises:
         FitError: If a single model has one class only or a singular covariance. In a batch, or
             under a JAX transformation, such a model is NaN and its `status` says why.
+
+    Example:
+        >>> fit_gda([0, 2, 4, 6], [0, 0, 1, 1]).predict([3]).round(6)
+        array([0.5])
     """
     require_aligned(X=row_labels(X), y=last_labels(y))
     data = as_matrix(X)

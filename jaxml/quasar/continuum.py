@@ -56,6 +56,11 @@ def fit_continuum(
         tau_eff: The forest's effective optical depth as a function of redshift, or None to leave
             the spectra as they are. It applies to spectra that have redshifts.
         progress: Wraps the loop over the stages of the fit, as `tqdm` does.
+
+    Example:
+        >>> spectra, _ = jaxml.quasar.simulate(12, redshift=2.8)
+        >>> fit_continuum(spectra).origin["objects"]
+        12
     """
     options = predict, given, bandwidth, neighbors, normalize, level, tau_eff
     return _Training.of(spectra, method, *options).fit(np.ones(len(spectra), bool), progress)
@@ -72,6 +77,11 @@ def cross_fit(
     """Predict each spectrum by a model that has seen no spectrum of that object.
 
     The options are `fit_continuum`'s, and `use_forest` is `ContinuumModel.predict`'s.
+
+    Example:
+        >>> spectra, _ = jaxml.quasar.simulate(20)
+        >>> cross_fit(spectra, "ridge").continuum.shape
+        (20, 160)
     """
     settings = {**(fit_continuum.__kwdefaults__ or {}), **options}
     del settings["progress"]

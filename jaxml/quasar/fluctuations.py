@@ -46,6 +46,12 @@ def deltas(
         use_forest: As in `ContinuumModel.predict`.
         rebin: Average this many pixels into one.
         keep_flagged: Do not reject the spectra that the model flags.
+
+    Example:
+        >>> spectra, _ = jaxml.quasar.simulate(12, redshift=2.8)
+        >>> found = deltas(spectra)
+        >>> abs(float(np.average(found.delta, weights=found.weights))) < 0.03
+        True
     """
     model, rebin = model or load_model(), whole_number("rebin", rebin, 1, 1000)
     if not isinstance(model.fitted, FactorModel):

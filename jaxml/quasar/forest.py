@@ -9,7 +9,12 @@ OpticalDepth = Callable[[np.ndarray], np.ndarray]
 
 
 def becker_2013(z: np.ndarray) -> np.ndarray:
-    """τ_eff(z) of Becker et al. (2013), measured over 2 < z < 5; zero below z = 1.47."""
+    """τ_eff(z) of Becker et al. (2013), measured over 2 < z < 5; zero below z = 1.47.
+
+    Example:
+        >>> becker_2013(np.array([1.0, 3.5])).round(3)
+        array([0.   , 0.619])
+    """
     return np.maximum(0.751 * ((1 + z) / 4.5) ** 2.90 - 0.132, 0)
 
 

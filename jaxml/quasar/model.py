@@ -166,7 +166,14 @@ def checked_level(level: float) -> float:
 
 
 def load_model(path: str | os.PathLike[str] | None = None) -> ContinuumModel:
-    """A saved model or, with no path, the bundled one, fitted to Sloan Digital Sky Survey data."""
+    """A saved model or, with no path, the bundled one, fitted to Sloan Digital Sky Survey data.
+
+    Example:
+        >>> spectra, _ = jaxml.quasar.simulate(12, redshift=2.8)
+        >>> prediction = load_model().predict(spectra)
+        >>> prediction.continuum.shape, prediction.flags[0]
+        ((12, 160), '')
+    """
     return ContinuumModel(**storage.load(BUNDLED if path is None else Path(path)))
 
 

@@ -98,7 +98,14 @@ class Transmission(NamedTuple):
 
 
 def transmission(spectra: Spectra, prediction: Prediction) -> Transmission:
-    """Divide each spectrum by its predicted continuum."""
+    """Divide each spectrum by its predicted continuum.
+
+    Example:
+        >>> spectra, _ = jaxml.quasar.simulate(12, redshift=2.8)
+        >>> forest = transmission(spectra, jaxml.quasar.load_model().predict(spectra))
+        >>> round(float(np.nanmean(forest.value)), 1)
+        0.8
+    """
     if not np.array_equal(spectra.ids, prediction.ids):
         raise ValueError("the prediction is not for these spectra: their ids differ")
     continuum = np.empty(spectra.flux.shape)

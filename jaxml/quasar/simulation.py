@@ -44,6 +44,11 @@ def simulate(
 
     Returns:
         The spectra, and their true continua, shaped like the flux.
+
+    Example:
+        >>> spectra, truth = simulate(3, redshift=2.8)
+        >>> spectra.flux.shape, truth.shape
+        ((3, 4600), (3, 4600))
     """
     count, rng = (
         whole_number("count", count, 1),

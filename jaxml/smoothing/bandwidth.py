@@ -37,6 +37,12 @@ def select_bandwidth(
     Returns:
         A number, or an array with the batch shape of `y`, which is NaN for curves with too few
         points.
+
+    Example:
+        >>> x = np.arange(200)
+        >>> y = np.random.default_rng(0).normal(np.sin(x / 10), 0.3)
+        >>> 2 < float(select_bandwidth(x, y)) < 6
+        True
     """
     design, leave_out = design_for(kernel, degree), whole_number("leave_out", leave_out, 0, 1000)
     given, layout = as_curves(x, y, weights, None, None, axis)

@@ -45,6 +45,12 @@ def lowess(
         at: Query points, `(m,)` or `(..., m)`. By default, `x`.
         return_std: Also return standard errors, with the noise estimated from the residuals.
         axis: The axis of `y` that holds the points.
+
+    Example:
+        >>> y = 2.0 * np.arange(20) + np.tile([0.1, -0.1], 10)
+        >>> y[9] = 99
+        >>> lowess(np.arange(20), y)[8:11].round()
+        array([16., 18., 20.])
     """
     if not isinstance(fraction, numbers.Real) or not 0 < float(fraction) <= 1:
         raise ValueError(f"fraction must be a number above 0 and at most 1; got {fraction!r}")

@@ -2,7 +2,7 @@ from . import hand_derived as hand_derived
 from . import losses as losses
 from . import plots as plots
 from . import quasar as quasar
-from .arrays import FitError as FitError
+from .checks import FitError as FitError
 from .derivatives import check_derivatives as check_derivatives
 from .features import polynomial_features as polynomial_features
 from .io.reading import read_spectra as read_spectra

@@ -7,7 +7,9 @@ import jax
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from jaxml.arrays import Array, as_arguments, as_floats, eager_float64, whole_number
+from jaxml.arrays import Array
+from jaxml.boundary import eager_float64
+from jaxml.checks import as_arguments, as_floats, whole_number
 
 MAX_PARAMETERS = 2000
 _STEPS = 4.0 ** -np.arange(-8, 26)  # wide enough for parameters in any units

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxml.arrays import Array, as_real, float_type, namespace, require_memory, whole_number
+from jaxml.arrays import Array, float_type, namespace
+from jaxml.checks import as_real, require_memory, whole_number
 
 MAX_COLUMNS = 100_000
 

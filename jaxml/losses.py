@@ -12,7 +12,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxml import misfits
-from jaxml.arrays import Array, Boundary, as_floats, choose, float_type, matmul, namespace, require
+from jaxml.arrays import Array, float_type, matmul, namespace
+from jaxml.boundary import Boundary
+from jaxml.checks import as_floats, choose, require
 from jaxml.labels import require_same_rows
 from jaxml.linalg import inverse_root
 from jaxml.links import IDENTITY, LINKS, LOGIT, Link, softplus

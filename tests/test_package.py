@@ -26,7 +26,7 @@ CALLS = {
 }
 LAYERS = [
     {"forks", "labels", "units"},
-    {"arrays"},
+    {"arrays", "checks", "boundary", "padding"},
     {"status", "threads", "features", "hand_derived", "derivatives", "linalg", "fingerprints"},
     {"links", "misfits"},
     {"optimize", "losses"},

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxml.arrays import as_real
+from jaxml.checks import as_real
 from jaxml.io import columns, identifiers
 from jaxml.io.headings import heading, parsed_unit
 from jaxml.io.spectra import Spectra

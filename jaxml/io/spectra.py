@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxml.arrays import Array, as_real, float_type, require, require_memory
+from jaxml.arrays import Array, float_type
+from jaxml.checks import as_real, require, require_memory
 from jaxml.labels import last_labels, require_aligned, row_labels
 from jaxml.units import as_weights, in_angstroms, in_unit, unit_of, without_unit
 

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxml.arrays import empty
+from jaxml.padding import empty
 from jaxml.threads import THREADS, in_threads, single_threaded_blas
 
 STREAM_FROM = 2**19  # entries of a host matrix

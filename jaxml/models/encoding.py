@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxml.arrays import Array, as_real
+from jaxml.arrays import Array
+from jaxml.checks import as_real
 from jaxml.features import column_names
 from jaxml.labels import in_order_of
 from jaxml.models.tables import MAX_COLUMNS, as_matrix

@@ -10,19 +10,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxml.arrays import (
-    Array,
-    Boundary,
-    as_real,
-    choose,
-    divide,
-    in_host_memory,
-    is_traced,
-    matmul,
-    namespace,
-    require,
-    whole_number,
-)
+from jaxml.arrays import Array, divide, is_traced, matmul, namespace
+from jaxml.boundary import Boundary, in_host_memory
+from jaxml.checks import as_real, choose, require, whole_number
 from jaxml.labels import in_order_of, require_aligned, row_labels
 from jaxml.models.tables import require_finite
 from jaxml.threads import in_threads, single_threaded_blas

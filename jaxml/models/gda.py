@@ -10,16 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxml import linalg
-from jaxml.arrays import (
-    Array,
-    Boundary,
-    FitError,
-    bucket,
-    in_host_memory,
-    is_traced,
-    matmul,
-    padded,
-)
+from jaxml.arrays import Array, is_traced, matmul
+from jaxml.boundary import Boundary, in_host_memory
+from jaxml.checks import FitError
 from jaxml.features import column_names
 from jaxml.labels import last_labels, require_aligned, row_labels
 from jaxml.links import LOGIT
@@ -28,6 +21,7 @@ from jaxml.models.blocks import STREAM_FROM, sum_over_blocks
 from jaxml.models.encoding import Columns
 from jaxml.models.linear import elementwise, linear_predictor
 from jaxml.models.tables import as_matrix, batch_shape, per_example, require_finite_columns
+from jaxml.padding import bucket, padded
 from jaxml.status import Outcome, Status, first_status
 
 _sigmoid = jax.jit(LOGIT.mean)

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxml.arrays import Array, bucket, matmul, namespace, padded
+from jaxml.arrays import Array, matmul, namespace
+from jaxml.padding import bucket, padded
 
 
 def linear_predictor(params: Array, X: Array, offset: Array, dtype: Any) -> Array:

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxml.arrays import Array, as_real, namespace, require
+from jaxml.arrays import Array, namespace
+from jaxml.checks import as_real, require
 
 MAX_COLUMNS = 5000
 

@@ -12,15 +12,9 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 
 from jaxml import linalg, losses
-from jaxml.arrays import (
-    Array,
-    Boundary,
-    as_arguments,
-    is_traced,
-    matmul,
-    require_memory,
-    whole_number,
-)
+from jaxml.arrays import Array, is_traced, matmul
+from jaxml.boundary import Boundary
+from jaxml.checks import as_arguments, require_memory, whole_number
 from jaxml.fingerprints import fingerprint
 from jaxml.forks import require_runtime
 from jaxml.optimize import first_order, newton

@@ -10,7 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxml.arrays import bucket, eager_float64, matmul
+from jaxml.arrays import matmul
+from jaxml.boundary import eager_float64
+from jaxml.padding import bucket
 from jaxml.quasar import inference, prior
 from jaxml.quasar.binning import Bins
 from jaxml.quasar.flags import Symptoms

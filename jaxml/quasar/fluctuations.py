@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxml.arrays import divide, whole_number
+from jaxml.arrays import divide
+from jaxml.checks import whole_number
 from jaxml.io.spectra import Spectra
 from jaxml.quasar.binning import within
 from jaxml.quasar.factor import FactorModel

@@ -3,7 +3,8 @@
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
-from jaxml.arrays import Array, require_memory, whole_number
+from jaxml.arrays import Array
+from jaxml.checks import require_memory, whole_number
 from jaxml.io.spectra import Spectra
 from jaxml.quasar.emission import LINES, SLOPE
 from jaxml.quasar.forest import LYMAN_ALPHA, OpticalDepth, becker_2013

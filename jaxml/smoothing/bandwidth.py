@@ -5,7 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxml.arrays import Array, Boundary, FitError, divide, namespace, whole_number
+from jaxml.arrays import Array, divide, namespace
+from jaxml.boundary import Boundary
+from jaxml.checks import FitError, whole_number
 from jaxml.smoothing.inputs import Curves, as_curves, as_rows, check_values, from_origin, rules
 from jaxml.smoothing.local_fit import Design
 from jaxml.smoothing.search import Score, Search
@@ -26,10 +28,9 @@ def select_bandwidth(
     """The bandwidth for `smooth` with the least leave-one-out squared error.
 
     The search runs from about half the typical spacing of `x` to ten times its span, and returns
-    that end if the error keeps falling towards it.
+    that end if the error keeps falling towards it. Other arguments are as in `smooth`.
 
     Args:
-        x, y, weights, degree, kernel, axis: As in `smooth`.
         per_curve: Choose for each curve on its own, rather than one bandwidth for all.
         leave_out: Hold out this many neighbours on each side of a point too. Correlated noise,
             as in resampled spectra, passes for signal unless this covers its lags.

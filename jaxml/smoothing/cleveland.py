@@ -7,7 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxml.arrays import Array, bucket, in_host_memory, whole_number
+from jaxml.arrays import Array
+from jaxml.boundary import in_host_memory
+from jaxml.checks import whole_number
+from jaxml.padding import bucket
 from jaxml.smoothing import driver, robust
 from jaxml.smoothing.engine import Smoother
 from jaxml.smoothing.fitting import LocalRegression

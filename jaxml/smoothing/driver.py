@@ -8,7 +8,10 @@ import jax
 import numpy as np
 from jax import lax
 
-from jaxml.arrays import Array, Boundary, bucket, in_host_memory, is_traced, padded, require_memory
+from jaxml.arrays import Array, is_traced
+from jaxml.boundary import Boundary, in_host_memory
+from jaxml.checks import require_memory
+from jaxml.padding import bucket, padded
 from jaxml.smoothing import hat, program, resident
 from jaxml.smoothing.grids import Positions
 from jaxml.smoothing.inputs import Curves, as_rows, check_values, from_origin, reordered, sorting

@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxml.arrays import Array, bucket, matmul
+from jaxml.arrays import Array, matmul
+from jaxml.padding import bucket
 from jaxml.smoothing.local_fit import Design, Sums, dot, fit_from_sums, powers
 from jaxml.threads import WIDE_VECTORS, in_threads
 

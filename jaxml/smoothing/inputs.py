@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxml.arrays import Array, as_real, namespace, require, whole_number
+from jaxml.arrays import Array, namespace
+from jaxml.checks import as_real, require, whole_number
 from jaxml.labels import last_labels, require_aligned, row_labels
 from jaxml.smoothing.quantities import Units, plain_numbers
 

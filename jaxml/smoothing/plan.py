@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxml.arrays import Array, bucket
+from jaxml.arrays import Array
+from jaxml.padding import bucket
 from jaxml.smoothing.local_fit import Design
 from jaxml.smoothing.loops import Style
 

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxml.arrays import Array, is_traced, namespace, require
+from jaxml.arrays import Array, is_traced, namespace
+from jaxml.checks import require
 from jaxml.units import LIGHT, as_weights, in_unit, unit_of, without_unit
 
 _SECOND = np.timedelta64(1, "s")

@@ -1,6 +1,7 @@
 """`smooth`: local polynomial regression with a fixed bandwidth."""
 
-from jaxml.arrays import Array, choose, whole_number
+from jaxml.arrays import Array
+from jaxml.checks import choose, whole_number
 from jaxml.smoothing import driver
 from jaxml.smoothing.fitting import LocalRegression
 from jaxml.smoothing.inputs import as_curves

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from jaxml import read_spectra, smooth
-from jaxml.arrays import eager_float64
+from jaxml.boundary import eager_float64
 from jaxml.smoothing import fitting, hat, plan
 from jaxml.smoothing.kernels import KERNELS
 from jaxml.smoothing.plan import Method

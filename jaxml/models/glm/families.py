@@ -11,7 +11,7 @@ from jax import Array, lax
 from jax.scipy.special import gammaln, xlogy
 
 from jaxml import misfits
-from jaxml.arrays import choose
+from jaxml.checks import choose
 from jaxml.fingerprints import fingerprint
 from jaxml.links import LINKS, LOG, Elementwise, Link, slope
 

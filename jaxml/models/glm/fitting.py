@@ -7,16 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxml.arrays import (
-    Array,
-    Boundary,
-    as_real,
-    choose,
-    float_type,
-    in_host_memory,
-    is_traced,
-    whole_number,
-)
+from jaxml.arrays import Array, float_type, is_traced
+from jaxml.boundary import Boundary, in_host_memory
+from jaxml.checks import as_real, choose, whole_number
 from jaxml.labels import last_labels, require_aligned, row_labels
 from jaxml.links import Link
 from jaxml.models import tables

@@ -18,12 +18,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxml.arrays import Array, bucket, empty, namespace
+from jaxml.arrays import Array, namespace
 from jaxml.models.glm import streaming
 from jaxml.models.glm.inference import Estimate
 from jaxml.models.glm.objective import Examples, Model, Problem
 from jaxml.models.glm.separation import find_separation, separates
 from jaxml.models.glm.solvers import Solver, fit_carefully, fit_quickly
+from jaxml.padding import bucket, empty
 from jaxml.status import NO_FIT, Status, has_failed
 from jaxml.threads import WIDE_VECTORS, in_threads
 

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxml.arrays import Array, as_real, divide, require
+from jaxml.arrays import Array, divide
+from jaxml.checks import as_real, require
 from jaxml.labels import last_labels, require_aligned, row_labels
 from jaxml.losses import positive_class
 from jaxml.models.encoding import codes_among, levels_of

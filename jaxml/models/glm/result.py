@@ -10,7 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxml.arrays import Array, Boundary, as_real, choose, matmul, namespace
+from jaxml.arrays import Array, matmul, namespace
+from jaxml.boundary import Boundary
+from jaxml.checks import as_real, choose
 from jaxml.labels import is_row, last_labels, require_aligned, row_labels
 from jaxml.links import slope
 from jaxml.models.encoding import Columns

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from functools import reduce
 from operator import and_
 
-from jaxml.arrays import Array, require
+from jaxml.arrays import Array
+from jaxml.checks import require
 from jaxml.models.glm.objective import Model, Problem
 
 

@@ -6,12 +6,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxml.arrays import Array, bucket, matmul, padded
+from jaxml.arrays import Array, matmul
 from jaxml.models.blocks import STREAM_FROM, block_rows, centred_block, sum_over_blocks
 from jaxml.models.glm import inference, objective
 from jaxml.models.glm.objective import Examples, Model, Problem
 from jaxml.models.glm.solvers import QUICK_FLATNESS, Solver
 from jaxml.optimize import newton
+from jaxml.padding import bucket, padded
 from jaxml.status import Status
 
 # The last Hessian is from one step before the end; a step this small leaves seven digits.

@@ -1,6 +1,7 @@
 """Arithmetic that works alike on NumPy and JAX arrays."""
 
-from typing import Any, TypeAlias
+from datetime import timedelta
+from typing import Any, Protocol, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +9,19 @@ import numpy as np
 
 # A NumPy array, a JAX array or a tracer; on the way in, anything that converts to one.
 Array: TypeAlias = Any
+
+
+class Labelled(Protocol):
+    """A series, a data frame or the like."""
+
+    def to_numpy(self) -> Any: ...
+
+
+# What users pass. A result's declared type follows that of the data, y.
+Host: TypeAlias = (
+    np.ndarray | np.generic | float | timedelta | list[Any] | tuple[Any, ...] | range | Labelled
+)
+ArrayLike: TypeAlias = Host | jax.Array
 
 
 def is_traced(*trees: Any) -> bool:

@@ -1,11 +1,13 @@
 """`select_bandwidth`: the bandwidth with the least held-out error."""
 
+from typing import TypedDict, Unpack, overload
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxml.arrays import Array, divide, namespace
+from jaxml.arrays import Array, ArrayLike, Host, divide, namespace
 from jaxml.boundary import Boundary
 from jaxml.checks import FitError, whole_number
 from jaxml.smoothing.inputs import Curves, as_curves, as_rows, check_values, from_origin, rules
@@ -14,6 +16,19 @@ from jaxml.smoothing.search import Score, Search
 from jaxml.smoothing.smoother import design_for
 
 
+class _Options(TypedDict, total=False):
+    weights: ArrayLike | None
+    degree: int
+    kernel: str
+    per_curve: bool
+    leave_out: int
+    axis: int
+
+
+@overload
+def select_bandwidth(x: ArrayLike, y: Host, **options: Unpack[_Options]) -> np.ndarray: ...
+@overload
+def select_bandwidth(x: ArrayLike, y: jax.Array, **options: Unpack[_Options]) -> jax.Array: ...
 def select_bandwidth(
     x: Array,
     y: Array,

@@ -2,12 +2,14 @@
 
 import numbers
 from dataclasses import dataclass
+from typing import Any, Literal, TypedDict, Unpack, overload
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxml.arrays import Array
+from jaxml.arrays import Array, ArrayLike, Host
 from jaxml.boundary import in_host_memory
 from jaxml.checks import whole_number
 from jaxml.padding import bucket
@@ -24,6 +26,62 @@ from jaxml.smoothing.program import Chunk
 _LINE = Design(KERNELS["tricube"], degree=1)
 
 
+class _Options(TypedDict, total=False):
+    weights: ArrayLike | None
+    at: ArrayLike | None
+    robust: int
+    axis: int
+
+
+@overload
+def lowess(
+    x: ArrayLike,
+    y: Host,
+    fraction: float = ...,
+    *,
+    return_std: Literal[False] = False,
+    **options: Unpack[_Options],
+) -> np.ndarray: ...
+@overload
+def lowess(
+    x: ArrayLike,
+    y: Host,
+    fraction: float = ...,
+    *,
+    return_std: Literal[True],
+    **options: Unpack[_Options],
+) -> tuple[np.ndarray, np.ndarray]: ...
+@overload
+def lowess(
+    x: ArrayLike, y: Host, fraction: float = ..., *, return_std: bool, **options: Unpack[_Options]
+) -> Any: ...
+@overload
+def lowess(
+    x: ArrayLike,
+    y: jax.Array,
+    fraction: float = ...,
+    *,
+    return_std: Literal[False] = False,
+    **options: Unpack[_Options],
+) -> jax.Array: ...
+@overload
+def lowess(
+    x: ArrayLike,
+    y: jax.Array,
+    fraction: float = ...,
+    *,
+    return_std: Literal[True],
+    **options: Unpack[_Options],
+) -> tuple[jax.Array, jax.Array]: ...
+@overload
+def lowess(
+    x: ArrayLike,
+    y: jax.Array,
+    fraction: float = ...,
+    *,
+    return_std: bool,
+    **options: Unpack[_Options],
+) -> Any: ...
 def lowess(
     x: Array,
     y: Array,

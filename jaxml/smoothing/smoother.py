@@ -1,6 +1,11 @@
 """`smooth`: local polynomial regression with a fixed bandwidth."""
 
-from jaxml.arrays import Array
+from typing import Any, Literal, TypedDict, Unpack, overload
+
+import jax
+import numpy as np
+
+from jaxml.arrays import Array, ArrayLike, Host
 from jaxml.checks import choose, whole_number
 from jaxml.smoothing import driver
 from jaxml.smoothing.fitting import LocalRegression
@@ -9,6 +14,67 @@ from jaxml.smoothing.kernels import KERNELS
 from jaxml.smoothing.local_fit import Design
 
 
+class _Options(TypedDict, total=False):
+    weights: ArrayLike | None
+    at: ArrayLike | None
+    degree: int
+    kernel: str
+    derivative: int
+    robust: int
+    absolute_weights: bool
+    axis: int
+    solver: str
+
+
+@overload
+def smooth(
+    x: ArrayLike,
+    y: Host,
+    bandwidth: ArrayLike,
+    *,
+    return_std: Literal[False] = False,
+    **options: Unpack[_Options],
+) -> np.ndarray: ...
+@overload
+def smooth(
+    x: ArrayLike,
+    y: Host,
+    bandwidth: ArrayLike,
+    *,
+    return_std: Literal[True],
+    **options: Unpack[_Options],
+) -> tuple[np.ndarray, np.ndarray]: ...
+@overload
+def smooth(
+    x: ArrayLike, y: Host, bandwidth: ArrayLike, *, return_std: bool, **options: Unpack[_Options]
+) -> Any: ...
+@overload
+def smooth(
+    x: ArrayLike,
+    y: jax.Array,
+    bandwidth: ArrayLike,
+    *,
+    return_std: Literal[False] = False,
+    **options: Unpack[_Options],
+) -> jax.Array: ...
+@overload
+def smooth(
+    x: ArrayLike,
+    y: jax.Array,
+    bandwidth: ArrayLike,
+    *,
+    return_std: Literal[True],
+    **options: Unpack[_Options],
+) -> tuple[jax.Array, jax.Array]: ...
+@overload
+def smooth(
+    x: ArrayLike,
+    y: jax.Array,
+    bandwidth: ArrayLike,
+    *,
+    return_std: bool,
+    **options: Unpack[_Options],
+) -> Any: ...
 def smooth(
     x: Array,
     y: Array,

@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -152,7 +154,8 @@ def test_data_inside_an_inner_jit_or_a_derivative_rule_may_change(simplified):
         return jax.jit(lambda p: jnp.sum((p - target) ** 2))(p) + 0 * pulled(p).sum()
 
     versions = []
-    with jax._src.config.use_simplified_jaxpr_constants(simplified):
+    setting = getattr(jax._src.config, "use_simplified_jaxpr_constants", nullcontext)  # not in 0.12
+    with setting(simplified):
         for value, pull in ((1.0, 0.0), (1.0, 0.0), (2.0, 0.0), (2.0, 1.0)):
             target = np.full(40, value)
             free, _, skeleton = loop.split(np.zeros(40))

@@ -42,9 +42,8 @@ def unbatched(function: Callable[..., Any], small: Any = None) -> Callable[..., 
 
     @wraps(function)
     def chosen(*arrays: Array) -> Any:
-        return (small if small and len(arrays[0]) <= _SMALL else guarded)(
-            *lax.stop_gradient(arrays)
-        )
+        method = small if small and len(arrays[0]) <= _SMALL else guarded
+        return method(*lax.stop_gradient(arrays))
 
     return chosen
 

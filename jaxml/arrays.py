@@ -1,11 +1,14 @@
 """Arithmetic that works alike on NumPy and JAX arrays."""
 
+from collections.abc import Sequence
 from datetime import timedelta
-from typing import Any, Protocol, TypeAlias
+from functools import reduce
+from typing import Any, Protocol, TypeAlias, TypeGuard
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import Tracer
 
 # A NumPy array, a JAX array or a tracer; on the way in, anything that converts to one.
 Array: TypeAlias = Any
@@ -24,21 +27,22 @@ Host: TypeAlias = (
 ArrayLike: TypeAlias = Host | jax.Array
 
 
+def is_jax(value: object) -> TypeGuard[jax.Array]:
+    return type(value) is not np.ndarray and isinstance(value, jax.Array)  # the first is quicker
+
+
 def is_traced(*trees: Any) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+    return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(trees))
 
 
 def namespace(*arrays: Array) -> Any:
     """`jax.numpy` if any argument is a JAX array, else `numpy`."""
-    for array in arrays:
-        if type(array) is not np.ndarray and isinstance(array, jax.Array):
-            return jnp
-    return np
+    return jnp if any(map(is_jax, arrays)) else np
 
 
 def float_type(data: Array) -> np.dtype:
     """The precision to compute in: float32 for float32 data, otherwise the widest at hand."""
-    if isinstance(data, jax.Array):
+    if is_jax(data):
         if data.dtype == np.float64:
             return data.dtype
         floating = jnp.issubdtype(data.dtype, jnp.floating)
@@ -49,15 +53,19 @@ def float_type(data: Array) -> np.dtype:
 def matmul(a: Array, b: Array) -> Array:
     if namespace(a, b) is jnp:  # GPUs round float32 factors to TF32 unless told otherwise
         return jnp.matmul(a, b, precision="highest")
-    return np.dot(a, b) if a.ndim + b.ndim == 3 else a @ b  # `dot` lets other threads run
+    return a @ b
 
 
 def gram(rows: Array, weights: Array) -> Array:
-    """Σ w r rᵀ over the rows of a matrix, for weights that are not negative."""
-    if namespace(rows, weights) is jnp:
-        return matmul(rows.T * weights, rows)
-    scaled = rows * np.sqrt(weights)[:, None]
-    return np.dot(scaled.T, scaled)  # BLAS sees the symmetry, and does half the work
+    """Σ w r rᵀ over the rows of a matrix."""
+    return matmul(rows.T * weights, rows)
+
+
+def polynomial(coefficients: Sequence[float], x: jax.Array) -> jax.Array:
+    """By Horner's rule, highest power first. Unlike `jnp.polyval`, it fuses with its neighbours."""
+    return reduce(
+        lambda total, coefficient: total * x + coefficient, coefficients, jnp.zeros_like(x)
+    )
 
 
 def divide(numerator: Array, denominator: Array, valid: Array, otherwise: float = 0.0) -> Array:

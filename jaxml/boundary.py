@@ -1,13 +1,13 @@
 """Between users' arrays and compiled code: results go back as the arguments came."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
-from jaxml.arrays import Array, float_type, is_traced
+from jaxml.arrays import Array, float_type, is_jax, is_traced
 from jaxml.forks import require_runtime
 
 T = TypeVar("T")
@@ -20,8 +20,9 @@ class Boundary:
     """
 
     def __init__(self, *arguments: Any) -> None:
-        self.jax_arrays = [a for a in jax.tree.leaves(arguments) if isinstance(a, jax.Array)]
+        self.jax_arrays = [a for a in jax.tree.leaves(arguments) if is_jax(a)]
         self.traced = is_traced(self.jax_arrays)
+        self.on_host = all(map(in_host_memory, self.jax_arrays))
         self.allows_float64 = (
             not self.jax_arrays
             or jax.enable_x64.value
@@ -31,22 +32,21 @@ class Boundary:
     def dtype(self, data: Array) -> np.dtype:
         return float_type(data) if self.allows_float64 else np.dtype(np.float32)
 
-    @contextmanager
-    def computing(self) -> Iterator[None]:
+    def local(self, tree: T) -> T:
+        """With NumPy views of its JAX arrays, if all are on the host. Those are quicker."""
+        return jax.tree.map(np.asarray, tree) if self.jax_arrays and self.on_host else tree
+
+    def computing(self) -> AbstractContextManager[None]:
         """Compute in full precision, and at once unless an argument is traced."""
-        if self.traced:  # derivatives are taken later, under the caller's settings
-            yield
-        else:
-            with eager_float64():
-                yield
+        # Derivatives are taken later, under the caller's settings.
+        return nullcontext() if self.traced else eager_float64()
 
     def result(self, tree: T) -> T:
-        if is_traced(tree):
+        leaves = jax.tree.leaves(tree)
+        if all(map(is_jax if self.jax_arrays else _is_writable, leaves)) or is_traced(leaves):
             return tree
         if not self.jax_arrays:
-            return jax.tree.map(_writable, tree)
-        if all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(tree)):
-            return tree
+            return jax.tree.map(lambda a: a if _is_writable(a) else np.array(a), tree)
         placed = [array for array in self.jax_arrays if not is_traced(array) and array.committed]
         with jax.enable_x64(self.allows_float64):
             return jax.device_put(tree, min(placed[0].devices(), key=id) if placed else None)
@@ -60,12 +60,12 @@ def eager_float64() -> Iterator[None]:
         yield
 
 
-def _writable(array: Array) -> np.ndarray:
-    return array if isinstance(array, np.ndarray) and array.flags.writeable else np.array(array)
+def _is_writable(array: object) -> bool:
+    return isinstance(array, np.ndarray) and array.flags.writeable
 
 
 def in_host_memory(array: Array) -> bool:
     """Whether NumPy can read `array` without a transfer."""
-    if not isinstance(array, jax.Array):
+    if not is_jax(array):
         return True
     return not is_traced(array) and [device.platform for device in array.devices()] == ["cpu"]

@@ -24,6 +24,8 @@ def as_real(name: str, value: Array) -> Array:
     """An array of real numbers, not copied if it is one already. Masked entries become NaN."""
     if type(value) is np.ndarray and value.dtype.kind in "biuf":
         return value
+    if type(value) is float:
+        return np.array(value)
     if isinstance(value, jax.Array):
         array = value
     else:

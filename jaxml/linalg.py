@@ -17,7 +17,7 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 
 from jaxml.arrays import Array, matmul
 
-_SMALL = 6  # rows; such matrices are quicker to eliminate than to hand to LAPACK
+_SMALL = 6  # rows; such matrices are quicker to factorise in place than in LAPACK
 
 
 def unbatched(function: Callable[..., Any], small: Any = None) -> Callable[..., Any]:
@@ -48,21 +48,20 @@ def unbatched(function: Callable[..., Any], small: Any = None) -> Callable[..., 
     return chosen
 
 
-def _inverse_root_by_elimination(matrix: Array) -> Array:
-    """Row operations take [A, I] to [Lᵀ, L⁻¹]."""
-    n = len(matrix)
-    index = jnp.arange(n)[:, None]
+def _inverse_root_by_hand(A: Array) -> Array:
+    """Cholesky's formulae, an entry at a time, so that a batch runs each on whole vectors."""
+    L: dict[tuple[int, int], Array] = {}
+    W: list[Array] = []
+    for j, unit in enumerate(jnp.eye(len(A), dtype=A.dtype)):
+        pivot = A[j, j] - sum(L[j, k] ** 2 for k in range(j))
+        scale = jnp.where(pivot > 0, lax.rsqrt(pivot), jnp.nan)  # 1 / L[j, j]
+        for i in range(j + 1, len(A)):
+            L[i, j] = (A[i, j] - sum(L[i, k] * L[j, k] for k in range(j))) * scale
+        W.append((unit - sum(L[j, k] * W[k] for k in range(j))) * scale)
+    return jnp.stack(W)
 
-    def eliminate(k: Array, rows: Array) -> Array:
-        pivot = rows[k] * jnp.where(rows[k, k] > 0, lax.rsqrt(rows[k, k]), jnp.nan)
-        below = rows - pivot[:n, None] * pivot
-        return jnp.where(index < k, rows, jnp.where(index == k, pivot, below))
 
-    start = jnp.concatenate([matrix, jnp.eye(n, dtype=matrix.dtype)], 1)
-    return lax.fori_loop(0, n, eliminate, start)[:, n:]
-
-
-@partial(unbatched, small=_inverse_root_by_elimination)
+@partial(unbatched, small=_inverse_root_by_hand)
 def _inverse_root(matrix: Array) -> Array:
     identity = jnp.eye(len(matrix), dtype=matrix.dtype)
     return solve_triangular(jnp.linalg.cholesky(matrix), identity, lower=True)
@@ -85,12 +84,12 @@ def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     return root, -matmul(jnp.tril(whitened) - jnp.diag(jnp.diag(whitened)) / 2, root)
 
 
-def _solve_by_elimination(matrix: Array, vector: Array) -> tuple[Array, Array]:
-    root = _inverse_root_by_elimination(matrix)
+def _solve_by_hand(matrix: Array, vector: Array) -> tuple[Array, Array]:
+    root = _inverse_root_by_hand(matrix)
     return matmul(matmul(root, vector), root), jnp.diag(root) ** -2
 
 
-@partial(unbatched, small=_solve_by_elimination)
+@partial(unbatched, small=_solve_by_hand)
 def solve_positive(matrix: Array, vector: Array) -> tuple[Array, Array]:
     """A⁻¹b for a positive definite A, and the pivots of its elimination."""
     factor = lax.linalg.cholesky(matrix, symmetrize_input=False)

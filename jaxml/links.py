@@ -9,6 +9,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy import special
 
+from jaxml.arrays import polynomial
+
 Elementwise = Callable[[Array], Array]
 
 
@@ -57,9 +59,18 @@ def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Any, Any]:
     return (up, down), (tangents[0] * up * down, -tangents[0] * up * down)
 
 
+def _log1p_to_one(x: Array) -> Array:
+    """log(1 + x) = 2 artanh(x / (2 + x)), whose series is exact in 17 terms for 0 ≤ x ≤ 1.
+
+    A CPU evaluates it on whole vectors, and `log1p` one number at a time.
+    """
+    s = x / (2 + x)
+    return 2 * s * polynomial([1 / k for k in range(33, 0, -2)], s**2)
+
+
 @jax.custom_jvp
 def _logit_logs(z: Array) -> tuple[Array, Array]:
-    shared = jnp.log1p(jnp.exp(-abs(z)))
+    shared = _log1p_to_one(jnp.exp(-abs(z)))
     return jnp.minimum(z, 0) - shared, -jnp.maximum(z, 0) - shared
 
 
@@ -74,9 +85,22 @@ def softplus(z: Array) -> Array:
     return -_logit_logs(z)[1]
 
 
+def _log_normal_tail(z: Array) -> Array:
+    """log Φ(-z) for z ≥ 0; several times as fast as `log_ndtr`.
+
+    Before erfc underflows, the series Φ(-z) = φ(z) (1 - 1/z² + 3/z⁴ - ...) / z takes over.
+    """
+    switch = 36 if z.dtype == jnp.float64 else 12
+    near, far = jnp.where(z < switch, z, 0), jnp.where(z < switch, switch, z)
+    u = far**-2
+    series = polynomial([105, -15, 3, -1, 1], u) / (far * math.sqrt(2 * math.pi))
+    factor = jnp.where(z < switch, special.erfc(near / math.sqrt(2)) / 2, series)
+    return jnp.log(factor) - jnp.where(z < switch, 0, far**2 / 2)
+
+
 def _probit_logs(eta: Array) -> tuple[Array, Array]:
-    tail = special.log_ndtr(jnp.where(eta > 0, -eta, eta))
-    bulk = jnp.log1p(-jnp.exp(tail))
+    tail = _log_normal_tail(jnp.where(eta > 0, eta, -eta))
+    bulk = -_log1p_to_one(jnp.exp(tail) / (1 - jnp.exp(tail)))
     return jnp.where(eta > 0, bulk, tail), jnp.where(eta > 0, tail, bulk)
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxml import misfits
 from jaxml.arrays import Array, float_type, matmul, namespace
@@ -74,11 +75,10 @@ def _linear(params: Array, X: Array, **per_example: Array) -> Array:
 
 def positive_class(y: Array) -> Array:
     """1 for the positive class and 0 for the other, from {0, 1}, {-1, 1} or boolean labels."""
-    xp = namespace(y)
-    negative = xp.where((y == -1).any(-1, keepdims=True), -1, 0)
-    valid = (y == 1) | (y == negative)
+    xp, positive = namespace(y), y == 1
+    valid = positive | (y == (y == -1).any(-1, keepdims=True) * -1)
     require(valid, "y", y, "labels must be all 0 or 1, all -1 or 1, or booleans")
-    return xp.where(valid, (y == 1).astype(float_type(y)), xp.nan)
+    return xp.where(valid, positive, float_type(y).type(np.nan))
 
 
 def _link(link: str | Link) -> Link:

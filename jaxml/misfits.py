@@ -6,14 +6,14 @@
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxml.arrays import polynomial
 from jaxml.links import Link
 
 _SHIFT = 8  # past this, five terms of Stirling's series give thirteen digits
-_STIRLING = np.array([1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12])
+_STIRLING = 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12
 _SMALL, _TERMS = 0.05, 12  # a Taylor series with this many terms is exact up to here
 
 
@@ -49,7 +49,7 @@ def log_rising(y: Array, alpha: ArrayLike) -> Array:
     """
 
     def remainder(reciprocal: Any) -> Array:
-        return reciprocal * _polynomial(_STIRLING, reciprocal**2)
+        return reciprocal * polynomial(_STIRLING, reciprocal**2)
 
     *ratios, u = (alpha / (1 + k * alpha) for k in range(_SHIFT + 1))
     pairs = zip(ratios[::2], ratios[1::2], strict=True)
@@ -58,15 +58,8 @@ def log_rising(y: Array, alpha: ArrayLike) -> Array:
     return stirling + remainder(u / (1 + y * u)) - remainder(u) - recurrence
 
 
-def _polynomial(coefficients: np.ndarray, x: ArrayLike) -> Array:
-    total = jnp.zeros_like(x)
-    for coefficient in coefficients.tolist():
-        total = total * x + coefficient
-    return total
-
-
 def _log1p_ratio(x: Any) -> Array:
     """log(1 + x) / x, with accurate derivatives near zero."""
-    near, powers = abs(x) < _SMALL, np.arange(_TERMS)[::-1]
-    far, series = jnp.where(near, 1, x), _polynomial(1 / (powers + 1), jnp.where(near, -x, 0))
+    near, coefficients = abs(x) < _SMALL, [1 / k for k in range(_TERMS, 0, -1)]
+    far, series = jnp.where(near, 1, x), polynomial(coefficients, jnp.where(near, -x, 0))
     return jnp.where(near, series, jnp.log1p(far) / far)

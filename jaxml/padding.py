@@ -3,11 +3,10 @@
 import math
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxml.arrays import Array
+from jaxml.arrays import Array, is_jax
 
 _ALIGNMENT = 64  # JAX reads a host buffer in place only if it is aligned to this many bytes
 
@@ -37,7 +36,7 @@ def empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
 
 def padded(array: Array, shape: tuple[int, ...], fill: float = 0, dtype: Any = None) -> Array:
     """`array` in the leading corner of a larger one."""
-    if isinstance(array, jax.Array):
+    if is_jax(array):
         widths = [(0, new - old) for new, old in zip(shape, array.shape, strict=True)]
         return jnp.pad(array.astype(dtype or array.dtype), widths, constant_values=fill)
     result = empty(shape, dtype or array.dtype)

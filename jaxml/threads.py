@@ -14,6 +14,8 @@ import numpy as np
 
 THREADS = min(max(os.cpu_count() or 1, 2), 8)
 WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}  # XLA leaves AVX-512 unused by default
+# For many tiny operations, which take less time than waking a thread to run them side by side.
+IN_SEQUENCE = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 
 
 @cache
@@ -23,7 +25,9 @@ def _pool(process: int) -> ThreadPoolExecutor:
 
 
 def in_threads(work: Callable[[Any], Any], items: Sequence[Any], brief: bool = False) -> list[Any]:
-    """`work` on each item, in order. It must not spread work over threads itself.
+    """`work` on each item, in order, for a caller in `Boundary.computing`.
+
+    It must not spread work over threads itself.
 
     Ctrl-C reaches a thread that waits for others, but not one that waits for compiled code. So
     the caller's own thread takes an item only if it is the only one, and is known to be `brief`.
@@ -33,7 +37,10 @@ def in_threads(work: Callable[[Any], Any], items: Sequence[Any], brief: bool = F
         with jax.enable_x64(True), jax.core.eval_context(), np.errstate(all="ignore"):
             return work(item)
 
-    return list((map if brief and len(items) == 1 else _pool(os.getpid()).map)(guarded, items))
+    if brief and len(items) == 1:
+        with np.errstate(all="ignore"):
+            return [work(items[0])]
+    return list(_pool(os.getpid()).map(guarded, items))
 
 
 @cache

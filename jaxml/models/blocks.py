@@ -1,43 +1,82 @@
 """A large host matrix's trip through memory, in blocks that stay in the cache."""
 
+import math
 from collections.abc import Callable
 from functools import reduce
-from typing import Any
+from typing import NamedTuple, TypeVar
 
 import jax
 import numpy as np
 
-from jaxml.padding import empty
 from jaxml.threads import THREADS, in_threads, single_threaded_blas
 
+T = TypeVar("T")
+
 STREAM_FROM = 2**19  # entries of a host matrix
+_BLOCK = 2**17  # entries: 1 MB, about a core's own cache
+_LEAST_ROWS = 2048  # wide blocks with fewer make inefficient products
 
 
-def block_rows(columns: int) -> int:
-    """Rows to a block: enough to keep products efficient, few enough to stay in cache."""
-    return 16384 if columns < 32 else 8192 if columns < 128 else 2048
+def _slices(start: int, stop: int, size: int) -> list[slice]:
+    return [slice(first, min(first + size, stop)) for first in range(start, stop, size)]
 
 
-def centred_block(X: np.ndarray, rows: slice, centre: np.ndarray, intercept: bool) -> np.ndarray:
-    """Those rows of [1, X - centre], padded with zeros past the end of X; stored by columns."""
-    block, count = empty((X.shape[1] + intercept, rows.stop - rows.start), float).T, len(X[rows])
-    np.subtract(X[rows], centre, out=block[:count, int(intercept) :], order="F")
-    block[:, : int(intercept)] = 1
-    block[count:] = 0
-    return block
-
-
-def sum_over_blocks(work: Callable[[slice], Any], X: np.ndarray) -> Any:
-    """Σ work(rows) over equal slices that cover the rows of X."""
-    size = block_rows(X.shape[1])
-
-    def add(total: Any, term: Any) -> Any:
-        return jax.tree.map(np.add, total, term)
-
-    def some_blocks(starts: range) -> Any:
-        return reduce(add, (work(slice(start, start + size)) for start in starts))
-
-    starts = range(0, len(X), size)
-    shares = [starts[i::THREADS] for i in range(min(THREADS, len(starts)))]
+def _in_shares(work: Callable[[slice], T], X: np.ndarray) -> list[T]:
+    """`work` on each thread's share of the rows."""
     with single_threaded_blas():
-        return reduce(add, in_threads(some_blocks, shares))
+        return in_threads(work, _slices(0, len(X), math.ceil(len(X) / THREADS)))
+
+
+def _add(total: T, term: T) -> T:
+    return jax.tree.map(np.add, total, term)
+
+
+def sum_over_blocks(work: Callable[[slice], T], X: np.ndarray) -> T:
+    """Σ work(rows) over slices that cover the rows of X, for results that are pytrees."""
+    size = max(_BLOCK // X.shape[1], _LEAST_ROWS)
+
+    def of_share(share: slice) -> T:
+        return reduce(_add, map(work, _slices(share.start, share.stop, size)))
+
+    return reduce(_add, _in_shares(of_share, X))
+
+
+class Centred(NamedTuple):
+    """Products with Z = [1, X - centre], or with X - centre, that read X where it lies.
+
+    They use `np.dot`, which lets other threads run where `@` does not. Vectors may run on past the
+    rows of X.
+    """
+
+    X: np.ndarray
+    centre: np.ndarray
+    intercept: bool
+
+    def add_times(self, theta: np.ndarray, out: np.ndarray) -> None:
+        """out += Zθ."""
+        slopes = theta[int(self.intercept) :]
+        bias = theta[0] * self.intercept - self.centre @ slopes
+
+        def work(rows: slice) -> None:
+            out[rows] += np.dot(self.X[rows], slopes) + bias
+
+        _in_shares(work, self.X)
+
+    def sum(self, weights: np.ndarray) -> np.ndarray:
+        """Zᵀw."""
+        parts = _in_shares(lambda rows: np.dot(weights[rows], self.X[rows]), self.X)
+        total = weights[: len(self.X)].sum()
+        return np.append([total] * self.intercept, sum(parts) - total * self.centre)
+
+    def gram(self, weights: np.ndarray) -> np.ndarray:
+        """Zᵀ diag(w) Z. Centring afterwards would lose twice as many digits here, so it copies."""
+
+        def work(rows: slice) -> tuple[np.ndarray, np.ndarray]:
+            root, scaled = np.sqrt(weights[rows]), self.X[rows] - self.centre
+            scaled *= root[:, None]
+            return np.dot(root, scaled), np.dot(scaled.T, scaled)  # BLAS sees the symmetry
+
+        edge, inner = sum_over_blocks(work, self.X)
+        if not self.intercept:
+            return inner
+        return np.vstack([np.append(weights.sum(), edge), np.column_stack([edge, inner])])

@@ -6,7 +6,6 @@ from jaxml.checks import FitError, require
 from jaxml.models.glm.objective import Examples, Model
 from jaxml.models.glm.separation import find_separation
 from jaxml.models.glm.solvers import Solver
-from jaxml.models.tables import require_finite_columns
 from jaxml.status import MESSAGES, Status
 
 _RANGE = 1e-140, 1e140  # of values whose squares can be summed
@@ -20,9 +19,8 @@ def explain(
     blamed: np.ndarray,
     names: tuple[str, ...],
 ) -> FitError:
-    """`blamed` marks any collinear columns. Faulty data raise their own error."""
+    """`blamed` marks any collinear columns. Columns out of range raise their own error."""
     columns = names[int(model.intercept) :]
-    require_finite_columns(rows.X, columns)
     for name, largest in zip(columns, abs(rows.X).max(0).astype(float), strict=True):
         in_range = np.bool_(largest == 0 or _RANGE[0] < largest < _RANGE[1])
         require(in_range, f"the largest value in column {name}", largest, "rescale that column")

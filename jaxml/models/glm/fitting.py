@@ -1,26 +1,23 @@
 """`fit_glm`: from its arguments to a problem for the ladder."""
 
-import math
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxml.arrays import Array, float_type, is_traced
-from jaxml.boundary import Boundary, in_host_memory
+from jaxml.boundary import Boundary
 from jaxml.checks import as_real, choose, whole_number
 from jaxml.labels import last_labels, require_aligned, row_labels
 from jaxml.links import Link
 from jaxml.models import tables
-from jaxml.models.blocks import STREAM_FROM
 from jaxml.models.encoding import Columns, as_codes
 from jaxml.models.glm import ladder
 from jaxml.models.glm.failures import explain
 from jaxml.models.glm.families import Family, Likelihood
 from jaxml.models.glm.inference import Estimate
 from jaxml.models.glm.objective import Examples, Model, Problem
-from jaxml.models.glm.outcomes import as_outcomes
+from jaxml.models.glm.outcomes import as_outcomes, as_responses
 from jaxml.models.glm.result import GLM
 from jaxml.models.glm.rules import require_valid
 from jaxml.models.glm.solvers import Solver
@@ -106,9 +103,6 @@ def fit_glm(
         raise ValueError(
             "only Newton's method estimates α; give a dispersion, or leave solver unset"
         )
-    require_valid(model, problem)
-    if matrix.size < STREAM_FROM or matrix.ndim > 2 or y.ndim > 1:  # else a failed fit prompts this
-        tables.require_finite_columns(matrix, columns.names)
 
     boundary = Boundary(problem)
     with boundary.computing(), np.errstate(all="ignore"):
@@ -119,11 +113,7 @@ def fit_glm(
 
 
 def _may_differ(values: Array, usual: float) -> bool:
-    return (
-        isinstance(values, jax.core.Tracer)
-        or is_traced(differs := values != usual)
-        or bool(differs.any())
-    )
+    return is_traced(values) or bool((np.asarray(values) != usual).any())
 
 
 def _solver(solver: Any, max_steps: Any, tol: Any, batch_size: Any, seed: Any) -> Solver:
@@ -159,36 +149,45 @@ def _examples(
     return Examples(matrix, y, np.ones(m) if weights is None else weights, offset, clusters)
 
 
+def _batch_shape(problem: Problem) -> tuple[int, ...]:
+    (X, y, weights, offset, clusters), l2, cost, dispersion = problem
+    batch = tables.batch_shape(
+        X=X.shape[:-2],
+        y=y.shape[:-1],
+        weights=weights.shape[:-1],
+        offset=offset.shape[:-1],
+        clusters=() if clusters is None else clusters.shape[:-1],
+        l2=l2.shape,
+        cost=cost.shape,
+        dispersion=dispersion.shape,
+    )
+    if 0 in batch:
+        raise ValueError(f"the batch has shape {batch}, so there is nothing to fit")
+    return batch
+
+
 def _fit(
     model: Model, solver: Solver, problem: Problem, boundary: Boundary, names: tuple[str, ...]
 ) -> Estimate:
-    axes = ladder.own_axes(problem)
-    fields = (
-        (*Examples._fields, *Problem._fields[1:]),
-        (*problem[0], *problem[1:]),
-        (*axes[0], *axes[1:]),
-    )
-    shapes = {
-        name: a.shape[: a.ndim - own] for name, a, own in zip(*fields, strict=True) if a is not None
-    }
-    if 0 in (batch := tables.batch_shape(**shapes)):
-        raise ValueError(f"the batch has shape {batch}, so there is nothing to fit")
-    dtype = boundary.dtype(problem.examples.X)
+    batch, dtype = _batch_shape(problem), boundary.dtype(problem.examples.X)
     resolution = float(np.finfo(float_type(problem.examples.X)).eps)
+    problem = boundary.local(problem)
+    X, y, *others = problem.examples
+    problem = Problem(Examples(X, as_responses(model.likelihood, y), *others), *problem[1:])
 
-    if not all(map(in_host_memory, boundary.jax_arrays)):
-        clusters, flat = problem.examples.clusters, jax.tree.map(lambda a: a.astype(dtype), problem)
-        flat = flat._replace(examples=flat.examples._replace(clusters=clusters))
-        table = ladder.fit_in_place(model, solver, ladder.flatten_batch(flat, batch), resolution)
-        if batch or boundary.traced or not has_failed(jnp.squeeze(table.status)):
+    def require_sound() -> None:
+        require_valid(model, problem)
+        tables.require_finite_columns(X, names[int(model.intercept) :])
+
+    if not boundary.on_host:
+        require_sound()
+        table = ladder.fit_in_place(model, solver, problem, resolution, batch, dtype)
+        if batch or boundary.traced or not has_failed(table.status[0]):
             return table.estimate(batch, dtype)
-    # A single fit that failed on its device comes here too, for the reason.
-    examples = (
-        jax.tree.map(np.asarray, problem.examples) if boundary.jax_arrays else problem.examples
-    )
-    problem = Problem(examples, *(np.asarray(array, float) for array in problem[1:]))
-    problem = ladder.flatten_batch(problem, batch) if batch else problem
-    table = ladder.climb(model, solver, problem, resolution, math.prod(batch))
-    if not batch and has_failed(status := Status(table.status[0])):
-        raise explain(model, solver, examples, status, table.note[0] > 0, names)
+        problem = jax.tree.map(np.asarray, problem)  # only the host can say why it failed
+    table = ladder.climb(model, solver, problem, resolution, batch)
+    if table.status.any():  # compiled code checks the data, so sound ones need no second look
+        require_sound()
+        if not batch and has_failed(status := Status(table.status[0])):
+            raise explain(model, solver, problem.examples, status, table.note[0] > 0, names)
     return table.estimate(batch, dtype)

@@ -2,22 +2,21 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxml.arrays import Array, divide, gram, matmul, namespace
+from jaxml.arrays import Array, divide, gram, matmul
 from jaxml.linalg import inverse_root
 from jaxml.links import slope
 from jaxml.models.glm import objective
 from jaxml.models.glm.objective import Model, Objective, Problem
 from jaxml.optimize import newton
 
-LEAST_FREEDOM = (
-    0.01  # a fit with fewer residual degrees of freedom interpolates, and shows no noise
-)
+# A fit with fewer residual degrees of freedom interpolates, and shows no noise.
+LEAST_FREEDOM = 0.01
 
 
 class Estimate(NamedTuple):
@@ -32,46 +31,51 @@ class Estimate(NamedTuple):
     steps: Array = None
     status: Array = None
 
-    def with_numbers(self, change: Callable[[Array], Array]) -> "Estimate":
-        """Apply `change` to the fields that are real numbers."""
-        return Estimate._make((*map(change, self[:7]), *self[7:]))
-
 
 class Sums(NamedTuple):
     """Over the examples, at the minimum."""
 
     loss: Array  # Σ w ℓ, with no cost
     pearson: Array  # Σ w (y - μ)² / V
-    information: Array  # E[H], if that is not H
-    scatter: Array  # the variance of the gradient, if that is not φ E[H]
+    information: Array | None = None  # E[H], if that is not H
+    scatter: Array | None = None  # the variance of the gradient, if that is not φ E[H]
 
 
-@partial(jax.jit, static_argnums=0)
-def _terms(model: Model, eta: Array, problem: Problem) -> list[Array]:
+class Terms(NamedTuple):
+    """Each example's share of those sums. Of a matrix, that is a multiple of its z zᵀ."""
+
+    loss: Array
+    pearson: Array
+    information: Array | None
+    scatter: Array | None
+
+    def summed(self, gram: Callable[[Any], Array]) -> Sums:
+        matrices = jax.tree.map(gram, (self.information, self.scatter))
+        return Sums(self.loss.sum(), self.pearson.sum(), *matrices)
+
+
+def terms(model: Model, eta: Array, problem: Problem) -> Terms:
     likelihood, (_, y, w, *_), alpha = model.likelihood, problem.examples, problem.dispersion
     loss = partial(likelihood.misfit, y=y, alpha=alpha)
     fisher, first = likelihood.expected_curvature(eta, alpha), slope(loss)(eta)
-    costed = objective.costed_weights(model, problem)
-    found = w * loss(eta), w * divide(first**2, fisher, fisher > 0), costed * fisher, costed * first
-    return [jnp.where(w > 0, term, 0) for term in (*found, w * fisher)]
-
-
-def sums_at(model: Model, problem: Problem, theta: Array) -> Sums:
-    rows, Z = problem.examples, problem.examples.X
-    found = _terms(model, matmul(Z, theta) + rows.offset, objective.without_design(problem))
-    loss, pearson, fisher, score, plain_fisher = map(namespace(Z, theta).asarray, found)
-    scatter = None
-    if model.errors == "clustered":
-        totals = jax.ops.segment_sum(score[:, None] * Z, rows.clusters, len(Z))
-        count = jnp.sum(jax.ops.segment_sum(rows.weights, rows.clusters, len(Z)) > 0)
-        scatter = matmul(totals.T, totals) * divide(count, count - 1, count > 1, jnp.nan)
-    elif model.errors == "robust":
-        scatter = gram(Z, score**2)
+    costed, scatter = objective.costed_weights(model, problem), None
+    if model.errors == "robust":
+        scatter = (costed * first) ** 2
     elif model.costed:
         # A cost multiplies the odds that are fitted. Under the true odds, var(w c ℓ′) = w cost ℓ″.
-        scatter = gram(Z, problem.cost * plain_fisher)
-    information = None if model.likelihood.is_canonical else gram(Z, fisher)
-    return Sums(loss.sum(), pearson.sum(), information, scatter)
+        scatter = w * problem.cost * fisher
+    information = None if likelihood.is_canonical else costed * fisher
+    found = Terms(w * loss(eta), w * divide(first**2, fisher, fisher > 0), information, scatter)
+    return jax.tree.map(lambda term: jnp.where(w > 0, term, 0), found)
+
+
+def _clustered_scatter(model: Model, eta: Array, problem: Problem) -> Array:
+    """From each cluster's share of the gradient, times G / (G - 1) for G clusters."""
+    Z, _, w, _, clusters = problem.examples
+    (score,) = objective.terms(model, (1,), eta, problem)
+    totals = jax.ops.segment_sum(score[:, None] * Z, clusters, len(Z))
+    count = jnp.sum(jax.ops.segment_sum(w, clusters, len(Z)) > 0)
+    return matmul(totals.T, totals) * divide(count, count - 1, count > 1, jnp.nan)
 
 
 def infer(
@@ -127,15 +131,12 @@ def _log_likelihood(model: Model, problem: Problem, sums: Sums, deviance: Array)
     if model.likelihood.has_alpha:
         phi = 1.0
     elif not is_free:
-        phi = jnp.where(
-            (phi == distribution.dispersion) & (not model.estimates_scale), phi, jnp.nan
-        )
+        is_natural = (phi == distribution.dispersion) & (not model.estimates_scale)
+        phi = jnp.where(is_natural, phi, jnp.nan)
+    elif model.estimates_scale and model.likelihood.family == "gamma":
+        phi = deviance / w.sum()
     elif model.estimates_scale:
-        phi = (
-            deviance / w.sum()
-            if model.likelihood.family == "gamma"
-            else sums.pearson / jnp.sum(w > 0)
-        )
+        phi = sums.pearson / jnp.sum(w > 0)
     base = distribution.log_base(y, jnp.where(w > 0, w, 1), phi, problem.dispersion)
     return _total(problem, base) - sums.loss / jnp.where(phi == 0, 1, phi)
 
@@ -158,5 +159,8 @@ def _null_loss(model: Model, problem: Problem) -> Array:
 
 
 def infer_at(loss: Objective, theta: Array, hessian: Array) -> Estimate:
-    sums = sums_at(loss.model, loss.problem, theta)
-    return infer(loss.model, loss.problem, loss.basis, theta, hessian, sums)
+    model, problem, eta = loss.model, loss.problem, loss.eta(theta)
+    sums = terms(model, eta, problem).summed(partial(gram, problem.examples.X))
+    if model.errors == "clustered":
+        sums = sums._replace(scatter=_clustered_scatter(model, eta, problem))
+    return infer(model, problem, loss.basis, theta, hessian, sums)

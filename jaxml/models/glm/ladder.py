@@ -12,7 +12,7 @@ Traced fits, and those on an accelerator, have the second rung alone.
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,27 +20,27 @@ import numpy as np
 
 from jaxml.arrays import Array, namespace
 from jaxml.models.glm import streaming
-from jaxml.models.glm.inference import Estimate
 from jaxml.models.glm.objective import Examples, Model, Problem
 from jaxml.models.glm.separation import find_separation, separates
 from jaxml.models.glm.solvers import Solver, fit_carefully, fit_quickly
-from jaxml.padding import bucket, empty
-from jaxml.status import NO_FIT, Status, has_failed
-from jaxml.threads import WIDE_VECTORS, in_threads
+from jaxml.models.glm.table import Table
+from jaxml.padding import bucket, padded
+from jaxml.status import NO_FIT, Status
+from jaxml.threads import IN_SEQUENCE, WIDE_VECTORS, in_threads
 
 _AXES = Problem(Examples(X=2, y=1, weights=1, offset=1, clusters=1), l2=0, cost=0, dispersion=0)
 _CHUNK = 2**17  # entries of X
 _USUAL_STEPS = 10  # most fits that converge have by then; most others show where they are heading
 
 
-def own_axes(problem: Problem) -> Problem:
+def _own_axes(problem: Problem) -> Problem:
     """How many axes each field has in a single problem; any before those are batch axes."""
     if problem.examples.clusters is None:
         return _AXES._replace(examples=_AXES.examples._replace(clusters=None))
     return _AXES
 
 
-def flatten_batch(problem: Problem, batch: tuple[int, ...]) -> Problem:
+def _flattened(problem: Problem, batch: tuple[int, ...]) -> Problem:
     """Give the fields that vary over the batch one batch axis; shared fields keep none."""
 
     def flat(array: Array, axes: int) -> Array:
@@ -49,69 +49,28 @@ def flatten_batch(problem: Problem, batch: tuple[int, ...]) -> Problem:
             return array
         return namespace(array).broadcast_to(array, batch + own).reshape(math.prod(batch), *own)
 
-    return jax.tree.map(flat, problem, own_axes(problem))
+    return jax.tree.map(flat, problem, _own_axes(problem))
 
 
-def members(problem: Problem, index: Any) -> Problem:
+def _members(problem: Problem, index: Any) -> Problem:
     return jax.tree.map(
-        lambda a, axes: a[index] if a.ndim > axes else a, problem, own_axes(problem)
+        lambda a, axes: a[index] if a.ndim > axes else a, problem, _own_axes(problem)
     )
 
 
 def _over_members(fit: Callable[..., Any], problem: Problem, *each: Array) -> Any:
     """With a leading axis on every result, even for one member."""
-    axes = jax.tree.map(lambda a, axes: 0 if a.ndim > axes else None, problem, own_axes(problem))
+    axes = jax.tree.map(lambda a, axes: 0 if a.ndim > axes else None, problem, _own_axes(problem))
     if not jax.tree.leaves(axes):
         return jax.tree.map(lambda a: a[None], fit(problem, *(array[0] for array in each)))
     return jax.vmap(fit, (axes, *[0] * len(each)))(problem, *each)
-
-
-class Table(NamedTuple):
-    """A row of numbers for each member. One array is much quicker to fetch than a dozen."""
-
-    rows: Array
-    size: int  # of θ
-
-    @staticmethod
-    def row(estimate: Estimate, unsettled: Array, note: Array) -> Array:
-        """The note is where a quick fit was heading, or which columns a careful one blames."""
-        return jnp.concatenate([jnp.ravel(part) for part in (*estimate, unsettled, note)])
-
-    @property
-    def status(self) -> Array:
-        return self.rows[:, -self.size - 2]
-
-    @property
-    def steps(self) -> Array:
-        return self.rows[:, -self.size - 3]
-
-    @property
-    def unsettled(self) -> Array:
-        return self.rows[:, -self.size - 1]
-
-    @property
-    def note(self) -> Array:
-        return self.rows[:, -self.size :]
-
-    def estimate(self, batch: tuple[int, ...], dtype: Any) -> Estimate:
-        """NaN in place of a failed fit. One that only ran out of steps keeps its last iterate."""
-        p, rows = self.size, self.rows.reshape(*batch, -1)
-        counters = rows[..., -p - 4 : -p - 1].astype(np.int32)
-        failed = has_failed(counters[..., 2:])
-        numbers = namespace(rows).where(failed, np.nan, rows[..., : -p - 4]).astype(dtype)
-        return Estimate(
-            numbers[..., :p],
-            numbers[..., p : p + p * p].reshape(*batch, p, p),
-            *(numbers[..., k] for k in range(-5, 0)),
-            *(counters[..., k] for k in range(3)),
-        )
 
 
 def _has_no_fit(status: Array) -> Array:
     return jnp.isin(status, np.array(NO_FIT))
 
 
-@partial(jax.jit, static_argnums=(0, 1), compiler_options=WIDE_VECTORS)
+@partial(jax.jit, static_argnums=(0, 1), compiler_options=WIDE_VECTORS | IN_SEQUENCE)
 def _quickly(model: Model, solver: Solver, problem: Problem, max_steps: Array) -> Array:
     def fit(member: Problem) -> Array:
         estimate, heading = fit_quickly(model, solver, member, max_steps)
@@ -148,43 +107,59 @@ def _carefully(
     return _over_members(fit, problem)
 
 
-def fit_in_place(model: Model, solver: Solver, problem: Problem, resolution: float) -> Table:
+def fit_in_place(
+    model: Model,
+    solver: Solver,
+    problem: Problem,
+    resolution: float,
+    batch: tuple[int, ...],
+    dtype: np.dtype,
+) -> Table:
+    """Fit traced data, or data on an accelerator."""
+    cast = jax.tree.map(lambda array: array.astype(dtype), problem)
+    cast = cast._replace(examples=cast.examples._replace(clusters=problem.examples.clusters))
     size = problem.examples.X.shape[-1] + model.intercept
-    return Table(_carefully(model, solver, True, problem, resolution), size)
+    return Table(_carefully(model, solver, True, _flattened(cast, batch), resolution), size)
 
 
 def _in_buckets(problem: Problem, solver: Solver, count: int) -> Problem:
-    """Pad with weightless copies of an example, and with copies of a member."""
-    n = problem.examples.y.shape[-1]
-    step = max(2 ** n.bit_length() // 16, 8)  # a batch pays for its padding in every member
-    rows = n if solver.batch_size else bucket(n, 512) if count == 1 else -(-n // step) * step
+    """Pad with weightless examples, and with members that have no others."""
+    X, y, weights, offset, clusters = problem.examples
+    n = y.shape[-1]
+    if solver.batch_size:  # stochastic steps would draw the padding too
+        rows = n
+    elif count == 1:
+        rows = bucket(n, 512)
+    else:  # a batch pays for its padding in every member
+        step = max(2 ** n.bit_length() // 16, 8)
+        rows = math.ceil(n / step) * step
 
-    def grow(array: np.ndarray, axes: int, weights: bool = False) -> np.ndarray:
-        if array.ndim > axes and len(array) < count:
-            array = array[np.minimum(np.arange(count), len(array) - 1)]
-        if axes == 0:
-            return array
-        lead = (slice(None),) * (array.ndim - axes)
-        result = empty((*array.shape[: len(lead)], rows, *array.shape[len(lead) + 1 :]), float)
-        result[(*lead, slice(n))] = array
-        result[(*lead, slice(n, None))] = 0 if weights else array[(*lead, slice(1))]
-        return result
+    def grow(array: Array, own: tuple[int, ...], fill: float = 0, dtype: type = float) -> Array:
+        return padded(array, (count,) * (array.ndim - len(own)) + own, fill, dtype)
 
-    X, y, w, offset, clusters = problem.examples
-    clusters = None if clusters is None else grow(clusters, 1).astype(int)
-    examples = Examples(grow(X, 2), grow(y, 1), grow(w, 1, True), grow(offset, 1), clusters)
-    return Problem(examples, *(grow(array, 0) for array in problem[1:]))
+    examples = Examples(
+        grow(X, (rows, X.shape[-1])),
+        grow(y, (rows,), y.item(0)),  # zero is not a valid outcome in every family
+        grow(weights, (rows,)),
+        grow(offset, (rows,)),
+        None if clusters is None else grow(clusters, (rows,), dtype=int),
+    )
+    return Problem(examples, *(grow(array, ()) if array.ndim else array for array in problem[1:]))
 
 
-def climb(model: Model, solver: Solver, problem: Problem, resolution: float, count: int) -> Table:
+def climb(
+    model: Model, solver: Solver, problem: Problem, resolution: float, batch: tuple[int, ...]
+) -> Table:
     """Fit host data."""
+    problem = Problem(problem.examples, *(array.astype(float) for array in problem[1:]))
+    problem, count = _flattened(problem, batch) if batch else problem, math.prod(batch)
     n, p = problem.examples.X.shape[-2:]
     chunk = min(bucket(count, 64), 2 ** max((_CHUNK // (n * (p + 1))).bit_length() - 1, 0))
     size = p + model.intercept
 
     def run(fit: Callable[[Problem], Array], chosen: np.ndarray) -> np.ndarray:
         def work(index: np.ndarray) -> np.ndarray:
-            some = problem if len(index) == count else members(problem, index)
+            some = problem if len(index) == count else _members(problem, index)
             return np.asarray(fit(_in_buckets(some, solver, chunk)))[: len(index)]
 
         parts = [chosen[start : start + chunk] for start in range(0, len(chosen), chunk)]
@@ -194,8 +169,7 @@ def climb(model: Model, solver: Solver, problem: Problem, resolution: float, cou
         table = Table(np.array(_quickly(model, solver, some, max_steps)), size)
         # Only a fit that has left its start is known not to be collinear.
         if table.unsettled.any() and (moved := (table.unsettled > 0) & (table.steps > 0)).any():
-            proven = moved & np.asarray(_separated(model, some, table.note))
-            table.status[proven], table.unsettled[proven] = Status.SEPARATED, False
+            table.mark_separated(moved & np.asarray(_separated(model, some, table.note)))
         return table.rows
 
     def careful(some: Problem) -> Array:
@@ -207,17 +181,21 @@ def climb(model: Model, solver: Solver, problem: Problem, resolution: float, cou
 
     if solver.method != "newton":
         table = Table(run(careful, np.arange(count)), size)
+    elif count == 1 and streaming.suits(model, problem):
+        estimate = streaming.fit(model, solver, problem)
+        unsettled = estimate.status != Status.CONVERGED
+        table = Table(Table.row(estimate, unsettled, np.zeros(size))[None], size)
     else:
-        if count == 1 and streaming.suits(model, problem):
-            table = Table(streaming.fit(model, solver, problem)[None], size)
-        else:
-            # A chunk takes as many steps as its slowest member, so slow ones are redone together.
-            steps = solver.max_steps if chunk == 1 else min(_USUAL_STEPS, solver.max_steps)
-            table = Table(run(partial(quick, steps), np.arange(count)), size)
-            if steps < solver.max_steps:
-                refit(partial(quick, solver.max_steps), table.status == Status.MAX_STEPS)
+        # A chunk takes as many steps as its slowest member, so slow ones are redone together.
+        steps = solver.max_steps if chunk == 1 else min(_USUAL_STEPS, solver.max_steps)
+        table = Table(run(partial(quick, steps), np.arange(count)), size)
+        if steps < solver.max_steps:
+            refit(partial(quick, solver.max_steps), table.status == Status.MAX_STEPS)
+    if not table.unsettled.any():
+        return table
+    if solver.method == "newton":
         refit(careful, table.unsettled > 0)
     for index in np.flatnonzero(table.unsettled):
-        if find_separation(model, members(problem, index).examples):
-            table.status[index] = Status.SEPARATED
+        if find_separation(model, _members(problem, index).examples):
+            table.mark_separated(index)
     return table

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxml.arrays import Array, gram, matmul, namespace
+from jaxml.arrays import Array, gram, matmul
 from jaxml.links import slope
 from jaxml.models.glm.families import Likelihood
 from jaxml.optimize.newton import Derivatives
@@ -54,7 +54,6 @@ class Problem(NamedTuple):
     dispersion: Array  # φ, or the negative binomial's α; a start, if it is to be estimated
 
 
-@partial(jax.jit, static_argnums=(0, 1))
 def terms(model: Model, orders: tuple[int, ...], eta: Array, problem: Problem) -> list[Array]:
     """w c times those derivatives of ℓ, for each example; zero where it has no weight."""
     likelihood, rows = model.likelihood, problem.examples
@@ -70,18 +69,10 @@ def costed_weights(model: Model, problem: Problem) -> Array:
     return weights * jnp.where(y == 1, problem.cost, 1) if model.costed else weights
 
 
-def without_design(problem: Problem) -> Problem:
-    """So that a compiled function of each example is not sent all of X."""
-    return problem._replace(examples=problem.examples._replace(X=None))
-
-
 def loss_sums(model: Model, problem: Problem, theta: Array) -> Derivatives:
-    Z = problem.examples.X
-    found = terms(
-        model, (0, 1, 2), matmul(theta, Z.T) + problem.examples.offset, without_design(problem)
-    )
-    loss, first, second = map(namespace(Z, theta).asarray, found)
-    return Derivatives(loss.sum(), matmul(first, Z), gram(Z, second))
+    Z, offset = problem.examples.X, problem.examples.offset
+    loss, first, second = terms(model, (0, 1, 2), matmul(theta, Z.T) + offset, problem)
+    return Derivatives(loss.sum(), matmul(Z.T, first), gram(Z, second))
 
 
 def penalised(sums: Derivatives, total_weight: Array, penalty: Array, theta: Array) -> Derivatives:
@@ -126,10 +117,12 @@ class Objective:
     @staticmethod
     def of(model: Model, problem: Problem, centre: Array, whitening: Array = None) -> "Objective":
         rows, basis = problem.examples, uncentring(centre, model.intercept)
-        Z = jnp.pad(rows.X - centre, ((0, 0), (int(model.intercept), 0)), constant_values=1)
+        columns = jnp.pad(
+            (rows.X - centre).T, ((int(model.intercept), 0), (0, 0)), constant_values=1
+        )
         if whitening is not None:
-            Z, basis = matmul(Z, whitening), matmul(basis, whitening)
-        Z = lax.optimization_barrier(Z.T).T  # stored by columns, so that sums run along memory
+            columns, basis = matmul(whitening.T, columns), matmul(basis, whitening)
+        Z = lax.optimization_barrier(columns).T  # stored by columns, so that sums run along memory
         return Objective(model, problem._replace(examples=rows._replace(X=Z)), basis)
 
     def __call__(self, theta: Array, subset: Any = slice(None)) -> Derivatives:
@@ -142,7 +135,7 @@ class Objective:
         )
 
     def eta(self, theta: Array) -> Array:
-        return matmul(self.problem.examples.X, theta) + self.problem.examples.offset
+        return matmul(theta, self.problem.examples.X.T) + self.problem.examples.offset
 
     def at(self, dispersion: Array) -> "Objective":
         return replace(self, problem=self.problem._replace(dispersion=dispersion))

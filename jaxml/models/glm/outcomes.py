@@ -22,17 +22,14 @@ def as_outcomes(
     classes: tuple[Any, ...] = (),
 ) -> tuple[Array, Array, tuple[Any, ...]]:
     """y, its weights or None, and the names of the negative and positive class if it has any."""
-    m, shape = matrix.shape[-2], getattr(y, "shape", None) or np.shape(y)
+    m, is_list = matrix.shape[-2], not hasattr(y, "shape")
+    shape = np.shape(y) if is_list else y.shape
     is_column = shape == (m, 1) and m > 1
     is_pairs = shape == (m, 2) and m != 2 and likelihood.family == "binomial"
     labels = row_labels(y) if is_column or is_pairs else last_labels(y)
     require_aligned(X=row_labels(X), y=labels, weights=last_labels(weights))
     if is_column:
-        y = (
-            y.iloc[:, 0]
-            if hasattr(y, "iloc")
-            else (y if hasattr(y, "shape") else np.asarray(y))[:, 0]
-        )
+        y = y.iloc[:, 0] if hasattr(y, "iloc") else np.asarray(y)[:, 0] if is_list else y[:, 0]
     weights = None if weights is None else per_example("weights", weights, matrix)
 
     if likelihood.family in ("logistic", "binomial") and (levels := levels_of("y", y)):
@@ -43,9 +40,11 @@ def as_outcomes(
         counts = as_real("y", y)
         require(counts >= 0, "y", counts, "successes and failures must be counts")
         trials = counts.sum(1)
-        y, weights = (
-            divide(counts[:, 0], trials, trials > 0),
-            trials * (1 if weights is None else weights),
-        )
-    y = per_example("y", y, matrix)
-    return positive_class(y) if likelihood.family == "logistic" else y, weights, classes
+        y = divide(counts[:, 0], trials, trials > 0)
+        weights = trials if weights is None else trials * weights
+    return per_example("y", y, matrix), weights, classes
+
+
+def as_responses(likelihood: Likelihood, y: Array) -> Array:
+    """Logistic labels as 0 and 1; other outcomes as they are."""
+    return positive_class(y) if likelihood.family == "logistic" else y

@@ -19,7 +19,7 @@ from jaxml.models.encoding import Columns
 from jaxml.models.glm import summaries
 from jaxml.models.glm.families import Likelihood
 from jaxml.models.glm.objective import Model
-from jaxml.models.glm.outcomes import as_outcomes
+from jaxml.models.glm.outcomes import as_outcomes, as_responses
 from jaxml.models.linear import elementwise, linear_predictor
 from jaxml.status import Outcome
 
@@ -183,12 +183,9 @@ class GLM(Outcome):
         boundary = Boundary(self.params, matrix, y, weights, offset)
         with boundary.computing():
             eta = linear_predictor(self.params, matrix, offset, boundary.dtype(matrix))
-            others = (
-                y.astype(eta.dtype),
-                1 if weights is None else weights,
-                self.dispersion[..., None],
-            )
-            return elementwise(partial(_residual, likelihood, kind), eta, *others)
+            y, alpha = as_responses(likelihood, y).astype(eta.dtype), self.dispersion[..., None]
+            weights = 1 if weights is None else weights
+            return elementwise(partial(_residual, likelihood, kind), eta, y, weights, alpha)
 
     def summary(self, level: float = 0.95) -> str:
         """The coefficients, tests and diagnostics; for a batch, `table()` as text."""

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from functools import reduce
 from operator import and_
 
+import jax.numpy as jnp
+
 from jaxml.arrays import Array
 from jaxml.checks import require
 from jaxml.models.glm.objective import Model, Problem
@@ -38,5 +40,5 @@ def require_valid(model: Model, problem: Problem) -> None:
 
 
 def is_valid(model: Model, problem: Problem) -> Array:
-    finite = abs(problem.examples.X.sum()) < math.inf
-    return reduce(and_, (rule[0].all() for rule in _rules(model, problem)), finite)
+    finite = jnp.isfinite(problem.examples.X).all(-1)
+    return reduce(and_, (rule[0] for rule in _rules(model, problem)), finite).all()

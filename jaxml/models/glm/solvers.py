@@ -58,16 +58,21 @@ def fit_quickly(
 ) -> tuple[Estimate, Array]:
     """Newton's method on centred columns, and where it was heading.
 
-    Anything but convergence or a single class calls for `separates` or `fit_carefully`.
+    Anything but convergence, bad data or one class calls for `separates` or `fit_carefully`.
     """
     rows = problem.examples
     loss = Objective.of(model, problem, _centre(model, rows.X, rows.weights))
     start = jnp.zeros(len(loss.basis), rows.X.dtype)
     if model.intercept:
         start = start.at[0].set(objective.null_intercept(model, problem))
-    rule = solver.rule(start.dtype, QUICK_FLATNESS)._replace(max_steps=max_steps)
+    valid = is_valid(model, problem)
+    rule = solver.rule(start.dtype, QUICK_FLATNESS)._replace(max_steps=max_steps * valid)
     state, dispersion = _newton(loss, start, rule)
-    status = first_status((jnp.isinf(start[0]), Status.ONE_CLASS), otherwise=state.status)
+    status = first_status(
+        (~valid, Status.INVALID_DATA),
+        (jnp.isinf(start[0]), Status.ONE_CLASS),
+        otherwise=state.status,
+    )
     estimate = infer_at(loss.at(dispersion), state.params, state.here.hessian)
     return estimate._replace(steps=state.steps, status=status), _heading(loss, state)
 
@@ -202,11 +207,8 @@ def _whitening(
 
 def _minibatches(loss: Objective, solver: Solver, start: Array) -> tuple[Array, Array, Array]:
     """Stochastic steps, averaged over the second half of the run to settle their noise."""
-    key, n, skipped = (
-        jax.random.key(solver.seed),
-        len(loss.problem.examples.y),
-        solver.max_steps // 2,
-    )
+    key, n = jax.random.key(solver.seed), len(loss.problem.examples.y)
+    skipped = solver.max_steps // 2
 
     def step(number: Array, carry: tuple[Array, Any, Array]) -> tuple[Array, Any, Array]:
         theta, state, total = carry

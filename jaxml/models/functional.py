@@ -1,6 +1,5 @@
 """`fit_functional`: regression from curves to curves."""
 
-import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
@@ -14,11 +13,9 @@ from jaxml.arrays import Array, divide, is_traced, matmul, namespace
 from jaxml.boundary import Boundary, in_host_memory
 from jaxml.checks import as_real, choose, require, whole_number
 from jaxml.labels import in_order_of, require_aligned, row_labels
+from jaxml.models import neighbours
 from jaxml.models.tables import require_finite
-from jaxml.threads import in_threads, single_threaded_blas
 
-_BLOCK = 2**24  # distances held at once
-_ROWS = 2048  # of the inputs, centred at once while they are in the cache
 _CANDIDATES = (1, 2, 3, 5, 8, 12, 20, 30, 50)  # numbers of neighbours to cross-validate
 _HELD_OUT = 1000  # curves that cross-validation predicts, at most
 
@@ -32,9 +29,8 @@ class _CurveModel:
 
     def predict(self, inputs: Array) -> Array:
         """The target curve for each input curve: `(..., n)` to `(..., d)`."""
-        inputs = as_real(
-            "inputs", in_order_of(self.names, inputs, "inputs") if self.names else inputs
-        )
+        inputs = in_order_of(self.names, inputs, "inputs") if self.names else inputs
+        inputs = as_real("inputs", inputs)
         if inputs.shape[-1:] != self.centre.shape:
             raise ValueError(
                 f"inputs has shape {inputs.shape}, but the training inputs had {len(self.centre)}"
@@ -44,10 +40,8 @@ class _CurveModel:
         boundary = Boundary(self, inputs)
         with _computing(boundary):
             model, inputs = _for_speed((self, inputs))
-            centred = (inputs.reshape(-1, len(self.centre)) - model.centre).astype(
-                model.centre.dtype
-            )
-            curves = model._predict(centred)
+            centred = inputs.reshape(-1, len(self.centre)) - model.centre
+            curves = model._predict(centred.astype(model.centre.dtype))
             return boundary.result(curves.reshape(*inputs.shape[:-1], curves.shape[-1]))
 
 
@@ -60,19 +54,6 @@ def _for_speed(tree: Any) -> Any:
     """On the CPU, NumPy's partial sort is much faster than XLA's, and needs no compiling."""
     on_host = all(map(in_host_memory, jax.tree.leaves(tree)))
     return jax.tree.map(np.asarray if on_host else jax.numpy.asarray, tree)
-
-
-def _least(values: Array, k: int) -> Array:
-    """The places of each row's k least values. They lie in the k groups with the least minima."""
-    xp, (rows, m) = namespace(values), values.shape
-    size = math.isqrt(m // k)
-    groups = m // size
-    minima = values[:, : size * groups].reshape(rows, size, groups).min(1)
-    best = xp.argpartition(minima, k - 1, axis=-1)[:, :k, None] + groups * xp.arange(size)
-    leftover = xp.broadcast_to(xp.arange(size * groups, m), (rows, m - size * groups))
-    places = xp.concatenate([best.reshape(rows, k * size), leftover], -1)
-    order = xp.argpartition(xp.take_along_axis(values, places, -1), k - 1, axis=-1)
-    return xp.take_along_axis(places, order[:, :k], -1)
 
 
 @jax.tree_util.register_dataclass
@@ -95,41 +76,27 @@ class NearestCurves(_CurveModel):
         return self.table[:, :-1]
 
     def _predict(self, centred: Array) -> Array:
-        return self._in_blocks(
-            lambda q: self._average(*self._nearest(q, self.neighbors)), centred, self.neighbors
-        )
+        def work(queries: Array) -> Array:
+            return self._average(*self._nearest(queries, self.neighbors))
+
+        return self._in_blocks(work, centred, self.neighbors)
 
     def _in_blocks(self, work: Callable[[Array], Array], queries: Array, k: int) -> Array:
-        widest = max(len(self.inputs), k * max(self.inputs.shape[1], self.targets.shape[1]))
-        size = max(_BLOCK // widest, 1)
-        if isinstance(queries, np.ndarray):
-            if len(queries) <= size:
-                return work(queries)
-            with single_threaded_blas():
-                blocks = np.split(queries, range(size, len(queries), size))
-                return np.concatenate(in_threads(work, blocks))
-        return jax.lax.map(lambda query: work(query[None])[0], queries, batch_size=size)
+        width = max(self.inputs.shape[1], self.targets.shape[1])
+        return neighbours.in_blocks(work, queries, self.table, k, width)
 
     def _nearest(self, queries: Array, k: int) -> tuple[Array, Array]:
         """The k nearest inputs and their kernel weights."""
-        xp = namespace(queries)
-        # This form ranks the inputs in one product, but cancels; the distances kept are redone.
-        rank = matmul(
-            xp.concatenate([-2 * queries, xp.ones_like(queries[:, :1])], -1), self.table.T
-        )
-        nearest = _least(rank, k)
-        chosen = xp.concatenate([nearest, rank.argmax(-1)[:, None]], -1)
+        chosen = neighbours.extremes(self.table, queries, k)
         gaps = self.inputs[chosen] - queries[:, None]
-        distance = xp.vecdot(gaps, gaps)
+        distance = namespace(gaps).vecdot(gaps, gaps)
         h = distance.max(-1, keepdims=True)
-        return nearest, 1 - divide(distance[:, :-1], h, h > 0)
+        return chosen[:, :-1], 1 - divide(distance[:, :-1], h, h > 0)
 
     def _average(self, nearest: Array, weights: Array) -> Array:
-        xp = namespace(weights)
-        weights = xp.where(weights.sum(-1, keepdims=True) == 0, 1, weights)
-        return matmul((weights / weights.sum(-1, keepdims=True))[:, None], self.targets[nearest])[
-            :, 0
-        ]
+        weights = namespace(weights).where(weights.sum(-1, keepdims=True) == 0, 1, weights)
+        shares = weights / weights.sum(-1, keepdims=True)
+        return matmul(shares[:, None], self.targets[nearest])[:, 0]
 
 
 @jax.tree_util.register_dataclass
@@ -173,32 +140,26 @@ def fit_functional(
         >>> model.predict([4, 5])
         array([3., 4.])
     """
-    fit: Any = choose(
-        "method",
-        method,
-        {"knn": partial(_knn, neighbors=neighbors), "ridge": _ridge, "mean": _mean},
-    )
+    methods: dict[str, Any] = {
+        "knn": partial(_knn, neighbors=neighbors),
+        "ridge": _ridge,
+        "mean": _mean,
+    }
+    fit = choose("method", method, methods)
     require_aligned(
         inputs=row_labels(inputs), targets=row_labels(targets), weights=row_labels(weights)
     )
     names = tuple(map(str, getattr(inputs, "columns", ())))
     inputs, targets = as_real("inputs", inputs), as_real("targets", targets)
-    if (
-        inputs.ndim != 2
-        or targets.ndim != 2
-        or len(inputs) != len(targets)
-        or 0 in inputs.shape + targets.shape
-    ):
+    are_tables = inputs.ndim == targets.ndim == 2 and inputs.size and targets.size
+    if not are_tables or len(inputs) != len(targets):
         raise ValueError(
             f"inputs has shape {inputs.shape} and targets {targets.shape}; both need a row for each"
             " training curve, and at least one"
         )
     require_finite("targets", targets)
-    if (
-        method == "knn"
-        and neighbors is not None
-        and whole_number("neighbors", neighbors, 1) > len(inputs)
-    ):
+    is_given = method == "knn" and neighbors is not None
+    if is_given and whole_number("neighbors", neighbors, 1) > len(inputs):
         raise ValueError(
             f"neighbors is {neighbors}, but there are only {len(inputs)} training curves"
         )
@@ -207,9 +168,8 @@ def fit_functional(
             'weights must have an entry per training curve, and apply to "ridge" and "mean"'
         )
     weights = np.ones(len(inputs)) if weights is None else as_real("weights", weights)
-    require(
-        (weights > 0) & (weights < np.inf), "weights", weights, "they must be positive and finite"
-    )
+    valid = (weights > 0) & (weights < np.inf)
+    require(valid, "weights", weights, "they must be positive and finite")
     boundary = Boundary(inputs, targets, weights)
     dtype = np.result_type(boundary.dtype(inputs), boundary.dtype(targets))
     with _computing(boundary):
@@ -217,33 +177,18 @@ def fit_functional(
         inputs, targets, share = _for_speed((inputs, targets.astype(dtype, copy=False), share))
         with np.errstate(invalid="ignore"):
             centre = matmul(share, inputs).astype(dtype)
-        if (
-            not is_traced(centre) and not np.isfinite(centre).all()
-        ):  # a quicker look than at them all
+        if boundary.traced or not np.isfinite(centre).all():  # quicker than a look at them all
             require_finite("inputs", inputs)
         model = fit(centre, inputs, targets, share)
         return boundary.result(replace(model, names=names))
 
 
-def _table(centre: Array, inputs: Array) -> Array:
-    if not isinstance(inputs, np.ndarray):
-        centred = (inputs - centre).astype(centre.dtype)
-        return jax.numpy.c_[centred, jax.numpy.vecdot(centred, centred)]
-    table = np.empty((len(inputs), len(centre) + 1), centre.dtype)
-
-    def fill(first: int) -> None:
-        rows = table[first : first + _ROWS]
-        centred = np.subtract(inputs[first : first + _ROWS], centre, out=rows[:, :-1])
-        rows[:, -1] = np.vecdot(centred, centred)
-
-    in_threads(fill, range(0, len(inputs), _ROWS), brief=True)
-    return table
-
-
 def _knn(
     centre: Array, inputs: Array, targets: Array, _: Array, neighbors: int | None
 ) -> NearestCurves:
-    model = NearestCurves(centre, _table(centre, inputs), targets.copy(), neighbors or 1)
+    model = NearestCurves(
+        centre, neighbours.table_of(inputs, centre), targets.copy(), neighbors or 1
+    )
     if neighbors is not None or len(inputs) < 3:
         return model
     if is_traced(model):

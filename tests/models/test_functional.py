@@ -71,13 +71,14 @@ def test_ridge_matches_scikit_learn_at_the_best_penalty(m, rng):
     )
 
 
-def test_many_training_curves_are_searched_in_blocks(rng):
-    inputs, targets, queries = (
-        rng.normal(size=(100_000, 5)),
-        rng.normal(size=(100_000, 2)),
-        rng.normal(size=(300, 5)),
-    )
-    assert_allclose(
-        fit_functional(inputs, targets).predict(queries)[-1],
-        equation_one(inputs, targets, queries[-1], 3),
-    )
+@pytest.mark.parametrize("k", [1, 3, 12, 13])
+def test_many_training_curves_are_searched_in_blocks(k, rng):
+    inputs, targets = rng.normal(size=(2, 14_001, 3))
+    queries = rng.normal(size=(1300, 3))
+    found = fit_functional(inputs, targets, neighbors=k).predict(queries)
+    assert_allclose(found[::13], [equation_one(inputs, targets, q, k) for q in queries[::13]])
+
+
+def test_identical_training_curves_are_each_used_once():
+    targets = np.arange(5000.0)[:, None]
+    assert fit_functional(np.ones((5000, 2)), targets).predict([1, 1]) == pytest.approx([1])

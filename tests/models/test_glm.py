@@ -377,3 +377,15 @@ def test_large_or_penalised_optima_are_not_refused(rng):
 def test_bad_input_is_named(changes, message):
     with pytest.raises(ValueError, match=message):
         fit_glm(**{"X": [1, 2, 3], "y": [1, 2, 4], "family": "poisson", **changes})
+
+
+@pytest.mark.parametrize("shape", [(30,), (5, 30), (140_000,)])
+@pytest.mark.parametrize(
+    ("name", "value"), [("y", -1), ("weights", -1), ("offset", np.inf), ("X", np.nan)]
+)
+def test_one_bad_value_is_refused_on_every_route(shape, name, value, rng):
+    data = {"X": rng.normal(size=(*shape, 4)), "y": rng.poisson(3, shape) + 0.0}
+    data |= {"weights": np.ones(shape), "offset": np.zeros(shape)}
+    data[name].flat[-1] = value
+    with pytest.raises(ValueError, match=rf"{name}\[.*{shape[-1] - 1}.*\] is"):
+        fit_glm(family="poisson", **data)

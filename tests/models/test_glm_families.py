@@ -7,10 +7,11 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import special, stats
 from statsmodels.genmod.families import Binomial, Gamma, Gaussian, NegativeBinomial, Poisson, links
 
 from jaxml import FitError, Status, fit_glm
+from jaxml.links import LINKS
 
 pytestmark = pytest.mark.filterwarnings("ignore:The .* link function does not respect")
 
@@ -153,6 +154,38 @@ def test_streamed_with_another_link(family, link, rng):
     fit, expected = fit_glm(X, y, family, link=link), peer(X, y, theirs)
     assert_allclose([fit.params, fit.stderr], [expected.params, expected.bse], rtol=1e-6)
     assert_allclose([fit.deviance, fit.null_deviance], [expected.deviance, expected.null_deviance])
+
+
+@pytest.mark.parametrize("kind", ["misspecified", "noiseless", "far from zero"])
+def test_streamed_fits_that_are_hard(kind, rng):
+    X = rng.normal(size=(70_001, 8))
+    eta, shift = X @ rng.normal(0, 0.2, 8), 1e7 * (kind == "far from zero")
+    y = {
+        "misspecified": rng.gamma(0.5, 0.1 + X[:, 0] ** 4),
+        "noiseless": np.exp(eta + 1e-8 * rng.normal(size=len(X))),
+        "far from zero": rng.gamma(3, np.exp(eta)),
+    }[kind]
+    fit = fit_glm(X + shift, y, "gamma", errors="robust")
+    Z, theta = sm.add_constant(X), np.r_[np.log(y.mean()), np.zeros(8)]
+    for _ in range(12):  # Fisher scoring, and so statsmodels, diverges on the first kind
+        ratio = y / np.exp(Z @ theta)
+        theta += np.linalg.solve((Z.T * ratio) @ Z, Z.T @ (ratio - 1))
+    assert_allclose(fit.params[1:], theta[1:], atol=2e-7)
+    assert_allclose(fit.dispersion, ((ratio - 1) ** 2).sum() / (len(y) - 9), rtol=1e-5)
+    sandwich = ((np.linalg.pinv(Z) * (ratio - 1)) ** 2).sum(1)
+    assert_allclose(fit.stderr[1:], sandwich[1:] ** 0.5, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("dtype", "rtol"), [(np.float64, 1e-12), (np.float32, 2e-5)])
+def test_links_keep_their_digits_in_the_tails(dtype, rtol, x64):
+    eta = np.r_[np.linspace(-60, 60, 961), -1e3, -36, -12].astype(dtype)
+    exact, tiny = eta.astype(float), np.finfo(dtype).tiny * 1e3
+    for name, logs in (("probit", special.log_ndtr), ("logit", special.log_expit)):
+        found = jax.jit(LINKS[name].logs)(eta)
+        assert_allclose(found, [logs(exact), logs(-exact)], rtol, tiny)
+    mills = np.exp(stats.norm.logpdf(exact) - special.log_ndtr(exact))
+    found = jax.vmap(jax.grad(lambda eta: LINKS["probit"].logs(eta)[0]))(eta)
+    assert_allclose(found, mills, 1e3 * rtol, 1e-30)
 
 
 @pytest.mark.parametrize("link", ["probit", "cloglog"])

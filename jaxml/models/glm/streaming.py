@@ -30,6 +30,7 @@ _STALE = 1e-5  # of the noise: a last step that moves the fit further calls for 
 _SAMPLE_ROWS_PER_COLUMN, _SAMPLE_TOL, _SAMPLE_STEPS = 400, 0.1, 20
 
 _compiled = partial(jax.jit, compiler_options=WIDE_VECTORS)
+_loss_terms = _compiled(objective.terms, static_argnums=(0, 1))
 _infer = _compiled(inference.infer, static_argnums=0)
 _null_intercept = _compiled(objective.null_intercept, static_argnums=0)
 _uncentring = _compiled(objective.uncentring, static_argnums=1)
@@ -44,27 +45,16 @@ def suits(model: Model, problem: Problem) -> bool:
 
 
 @partial(_compiled, static_argnums=0)
-def _score(model: Model, eta: Array, problem: Problem) -> Array:
-    return objective.terms(model, (1,), eta, problem)[0]
-
-
-@partial(_compiled, static_argnums=0)
-def _everything(model: Model, eta: Array, problem: Problem) -> tuple[Array, Array, Terms]:
+def _scoring_terms(model: Model, eta: Array, problem: Problem) -> tuple[Array, Array, Terms]:
     """The loss, its slopes, and what inference needs, always with the information."""
     loss, first, second = objective.terms(model, (0, 1, 2), eta, problem)
-    terms = inference.terms(model, eta, problem)
-    information = second if terms.information is None else terms.information
-    return (
-        loss.sum(),
-        first,
-        Terms(terms.loss.sum(), terms.pearson.sum(), information, terms.scatter),
-    )
+    plain, pearson, information, scatter = inference.terms(model, eta, problem)
+    information = second if information is None else information
+    return loss.sum(), first, Terms(plain.sum(), pearson.sum(), information, scatter)
 
 
 class _Stream:
-    """The objective, with E[H] for H, so that the last pass over X gives the errors too."""
-
-    sums: Sums  # from the last call
+    sums: Sums  # from the last call of `scoring`
 
     def __init__(self, model: Model, problem: Problem, centre: np.ndarray) -> None:
         X, *vectors = map(np.asarray, problem.examples[:4])
@@ -76,19 +66,26 @@ class _Stream:
         is_slope = np.arange(X.shape[1] + model.intercept) >= model.intercept
         self.penalty = float(problem.l2) * np.diag(is_slope)
 
-    def _terms(self, function: Callable[..., Any], theta: np.ndarray) -> Any:
+    def _terms(self, function: Callable[..., Any], theta: np.ndarray, *settings: Any) -> Any:
         eta = padded(self.offset, self.offset.shape)
         self.Z.add_times(theta, eta)
-        return jax.tree.map(np.asarray, function(self.model, eta, self.problem))
+        return jax.tree.map(np.asarray, function(self.model, *settings, eta, self.problem))
 
-    def __call__(self, theta: np.ndarray) -> Derivatives:
-        loss, first, terms = self._terms(_everything, theta)
+    def gradient(self, theta: np.ndarray) -> np.ndarray:
+        (first,) = self._terms(_loss_terms, theta, (1,))
+        return self.Z.sum(first) / self.total + self.penalty @ theta
+
+    def derivatives(self, theta: np.ndarray) -> Derivatives:
+        loss, first, second = self._terms(_loss_terms, theta, (0, 1, 2))
+        sums = Derivatives(loss.sum(), self.Z.sum(first), self.Z.gram(second))
+        return objective.penalised(sums, self.total, self.penalty, theta)
+
+    def scoring(self, theta: np.ndarray) -> Derivatives:
+        """With E[H] for H, so that one pass over X both confirms a fit and gives its errors."""
+        loss, first, terms = self._terms(_scoring_terms, theta)
         self.sums = terms.summed(self.Z.gram)
         sums = Derivatives(loss, self.Z.sum(first), self.sums.information)
         return objective.penalised(sums, self.total, self.penalty, theta)
-
-    def gradient(self, theta: np.ndarray) -> np.ndarray:
-        return self.Z.sum(self._terms(_score, theta)) / self.total + self.penalty @ theta
 
     def polish(self, theta: np.ndarray, hessian: np.ndarray, tol: float) -> np.ndarray:
         """BFGS steps from an approximate Hessian, for as long as they shrink threefold."""
@@ -108,30 +105,38 @@ class _Stream:
             grad, last = grad + change, size
 
 
-def fit(model: Model, solver: Solver, problem: Problem) -> Estimate:
-    """Start from the fit to a sample, whose Hessian makes most passes over X gradient-only."""
-    require_valid(model, problem)  # compiled code never sees X, or all of the rest at once
-    X, likelihood = np.asarray(problem.examples.X), model.likelihood
-    problem = Problem(problem.examples, *(array.reshape(()) for array in problem[1:]))
-    centre = X[:: max(len(X) // 1000, 1)].mean(0, dtype=float) * model.intercept
-    whole, rule = _Stream(model, problem, centre), solver.rule(float, QUICK_FLATNESS, _TOL)
-
-    start = np.zeros(len(whole.penalty))
+def _head_start(whole: _Stream, problem: Problem, rule: newton.Rule) -> np.ndarray:
+    """From the fit to a sample, whose Hessian makes the passes over X gradient-only."""
+    model, (m, p), start = whole.model, whole.Z.X.shape, np.zeros(len(whole.penalty))
     if model.intercept:
         start[0] = _null_intercept(model, whole.problem)
-    if not (likelihood.family == "gaussian" and likelihood.is_canonical):  # one step solves that
-        size = min(_SAMPLE_ROWS_PER_COLUMN * X.shape[1], len(X) // 5) + 1
-        picked = np.linspace(0, len(X) - 1, size).astype(int)
-        examples = jax.tree.map(lambda array: array[picked], problem.examples)
-        sample = _Stream(model, problem._replace(examples=examples), centre)
-        rough = rule._replace(max_steps=_SAMPLE_STEPS, tol=_SAMPLE_TOL, shared_tol=_SAMPLE_TOL)
-        state = newton.solve(sample, start, rough, on_host=True)
-        if state.status == Status.CONVERGED:
-            start = whole.polish(state.params, state.here.hessian, rule.tol)
-    state = newton.solve(whole, start, rule, on_host=True)
+    picked = np.linspace(0, m - 1, min(_SAMPLE_ROWS_PER_COLUMN * p, m // 5) + 1).astype(int)
+    examples = jax.tree.map(lambda array: array[picked], problem.examples)
+    sample = _Stream(model, problem._replace(examples=examples), whole.Z.centre)
+    rough = rule._replace(max_steps=_SAMPLE_STEPS, tol=_SAMPLE_TOL, shared_tol=_SAMPLE_TOL)
+    state = newton.solve(sample.derivatives, start, rough, on_host=True)
+    if state.status != Status.CONVERGED:
+        return start
+    return whole.polish(state.params, state.here.hessian, rule.tol)
 
-    if abs(state.here.grad @ state.step) * whole.total > _STALE**2 * whole.sums.pearson:
-        whole(state.params)
+
+def fit(model: Model, solver: Solver, problem: Problem) -> Estimate:
+    require_valid(model, problem)  # compiled code never sees X, so it cannot check the data
+    X, rule = np.asarray(problem.examples.X), solver.rule(float, QUICK_FLATNESS, _TOL)
+    problem = Problem(problem.examples, *(array.reshape(()) for array in problem[1:]))
+    centre = X[:: max(len(X) // 1000, 1)].mean(0, dtype=float) * model.intercept
+    whole = _Stream(model, problem, centre)
+
+    # Scoring is Newton's method under a canonical link. Under another it can crawl, or diverge.
+    brief = (
+        rule if model.likelihood.is_canonical else rule._replace(max_steps=min(rule.max_steps, 1))
+    )
+    state = newton.solve(whole.scoring, _head_start(whole, problem, rule), brief, on_host=True)
+    stale = abs(state.here.grad @ state.step) * whole.total > _STALE**2 * whole.sums.pearson
+    if state.status == Status.MAX_STEPS and state.steps < rule.max_steps:
+        state, stale = newton.solve(whole.derivatives, state.params, rule, on_host=True), True
+    if stale:
+        whole.scoring(state.params)
     basis = _uncentring(centre, model.intercept)
     estimate = _infer(model, whole.problem, basis, state.params, state.here.hessian, whole.sums)
     return estimate._replace(steps=state.steps, status=state.status)

@@ -100,7 +100,7 @@ def _log_normal_tail(z: Array) -> Array:
 
 def _probit_logs(eta: Array) -> tuple[Array, Array]:
     tail = _log_normal_tail(jnp.where(eta > 0, eta, -eta))
-    bulk = -_log1p_to_one(jnp.exp(tail) / (1 - jnp.exp(tail)))
+    bulk = jnp.log1p(-jnp.exp(tail))
     return jnp.where(eta > 0, bulk, tail), jnp.where(eta > 0, tail, bulk)
 
 

@@ -21,36 +21,39 @@ def _slices(start: int, stop: int, size: int) -> list[slice]:
     return [slice(first, min(first + size, stop)) for first in range(start, stop, size)]
 
 
-def _in_shares(work: Callable[[slice], T], X: np.ndarray) -> list[T]:
-    """`work` on each thread's share of the rows."""
-    with single_threaded_blas():
-        return in_threads(work, _slices(0, len(X), math.ceil(len(X) / THREADS)))
+def sum_over_blocks(work: Callable[[slice], T], X: np.ndarray, copies: bool = True) -> T:
+    """Σ work(rows) over slices that cover the rows of X, for results that are pytrees.
 
+    Each thread takes an equal share, in one piece unless the work `copies` its rows.
+    """
+    size = max(_BLOCK // X.shape[1], _LEAST_ROWS) if copies else len(X)
 
-def _add(total: T, term: T) -> T:
-    return jax.tree.map(np.add, total, term)
-
-
-def sum_over_blocks(work: Callable[[slice], T], X: np.ndarray) -> T:
-    """Σ work(rows) over slices that cover the rows of X, for results that are pytrees."""
-    size = max(_BLOCK // X.shape[1], _LEAST_ROWS)
+    def add(total: T, term: T) -> T:
+        return jax.tree.map(np.add, total, term)
 
     def of_share(share: slice) -> T:
-        return reduce(_add, map(work, _slices(share.start, share.stop, size)))
+        return reduce(add, map(work, _slices(share.start, share.stop, size)))
 
-    return reduce(_add, _in_shares(of_share, X))
+    with single_threaded_blas():
+        return reduce(add, in_threads(of_share, _slices(0, len(X), math.ceil(len(X) / THREADS))))
 
 
 class Centred(NamedTuple):
     """Products with Z = [1, X - centre], or with X - centre, that read X where it lies.
 
-    They use `np.dot`, which lets other threads run where `@` does not. Vectors may run on past the
-    rows of X.
+    Vectors may run on past the rows of X.
     """
 
     X: np.ndarray
     centre: np.ndarray
     intercept: bool
+
+    def _product(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        """`dot` lets other threads run, but would copy some rows of a data frame's array."""
+        return np.dot(a, b) if self.X.flags.c_contiguous else a @ b
+
+    def _over_rows(self, work: Callable[[slice], T]) -> T:
+        return sum_over_blocks(work, self.X, copies=self.X.dtype != float)
 
     def add_times(self, theta: np.ndarray, out: np.ndarray) -> None:
         """out += Zθ."""
@@ -58,15 +61,15 @@ class Centred(NamedTuple):
         bias = theta[0] * self.intercept - self.centre @ slopes
 
         def work(rows: slice) -> None:
-            out[rows] += np.dot(self.X[rows], slopes) + bias
+            out[rows] += self._product(self.X[rows], slopes) + bias
 
-        _in_shares(work, self.X)
+        self._over_rows(work)
 
     def sum(self, weights: np.ndarray) -> np.ndarray:
         """Zᵀw."""
-        parts = _in_shares(lambda rows: np.dot(weights[rows], self.X[rows]), self.X)
+        sums = self._over_rows(lambda rows: self._product(weights[rows], self.X[rows]))
         total = weights[: len(self.X)].sum()
-        return np.append([total] * self.intercept, sum(parts) - total * self.centre)
+        return np.append([total] * self.intercept, sums - total * self.centre)
 
     def gram(self, weights: np.ndarray) -> np.ndarray:
         """Zᵀ diag(w) Z. Centring afterwards would lose twice as many digits here, so it copies."""

@@ -13,14 +13,14 @@ from jax import lax
 
 from jaxml.arrays import Array
 from jaxml.smoothing.grids import Grid
-from jaxml.smoothing.local_fit import Data, Design, Finish, Sums, powers
+from jaxml.smoothing.local_fit import Data, Finish, LocalModel, Sums, powers
 from jaxml.smoothing.loops import Style
 from jaxml.smoothing.plan import Method
 from jaxml.smoothing.tiles import Tiling, dot_data, product
 
 
 class Band:
-    def __init__(self, grid: Grid, design: Design, method: Method, style: Style) -> None:
+    def __init__(self, grid: Grid, model: LocalModel, method: Method, style: Style) -> None:
         self.x, self.tiling, n = (
             grid.x,
             Tiling(grid.asked, method.tile, style),
@@ -33,14 +33,14 @@ class Band:
         if (
             min(self.widths) < n
         ):  # windows move right with their queries, so a tile's ends bound them
-            edge, closed = design.kernel.support * h, not design.kernel.is_compact
+            edge, closed = model.kernel.support * h, not model.kernel.is_compact
             start = grid.search(queries[..., :1], -edge[..., :1], row, past=not closed)
             stop = grid.search(queries[..., -1:], edge[..., -1:], row, past=closed)
             width = jnp.array(self.widths, jnp.int32)[number // -(-h.shape[1] // len(self.widths))]
             start, covered = jnp.minimum(start, n - width), stop - start <= width
         self.tiles = queries, h, 1 / h, row * n + start, covered
 
-    def sums(self, design: Design, data: Data, finish: Finish, given: Any) -> Any:
+    def sums(self, model: LocalModel, data: Data, finish: Finish, given: Any) -> Any:
         points = jax.tree.map(self.tiling.end_to_end, (self.x, data.y, data.w))
 
         def work(width: int, tile: Any, factor: Array, given: Any) -> Any:
@@ -50,11 +50,11 @@ class Band:
             )
             y, w = replace(data, y=y, w=w, factor=factor).cleaned()
             d = x - queries[0, :, None]
-            t = jnp.clip(d * per_h.T, -design.kernel.support, design.kernel.support)
-            K = design.kernel(d, h.T, t)
-            taps = powers(K, t, design.moments)
+            t = jnp.clip(d * per_h.T, -model.kernel.support, model.kernel.support)
+            K = model.kernel(d, h.T, t)
+            taps = powers(K, t, model.moments)
             moments = [product(w, tap) for tap in taps]
-            squares = [product(w, tap) for tap in powers(K**2, t, design.squares)]
+            squares = [product(w, tap) for tap in powers(K**2, t, model.squares)]
 
             def times(taps: Array) -> Array:
                 return product(y, w * taps) if len(w) < len(y) else product(w * y, taps)

@@ -11,9 +11,9 @@ from jaxml.arrays import Array, ArrayLike, Host, divide, namespace
 from jaxml.boundary import Boundary
 from jaxml.checks import FitError, whole_number
 from jaxml.smoothing.inputs import Curves, as_curves, as_rows, check_values, from_origin, rules
-from jaxml.smoothing.local_fit import Design
+from jaxml.smoothing.local_fit import LocalModel
 from jaxml.smoothing.search import Score, Search
-from jaxml.smoothing.smoother import design_for
+from jaxml.smoothing.smoother import local_model
 
 
 class _Options(TypedDict, total=False):
@@ -60,7 +60,7 @@ def select_bandwidth(
         >>> 2 < float(select_bandwidth(x, y)) < 6
         True
     """
-    design, leave_out = design_for(kernel, degree), whole_number("leave_out", leave_out, 0, 1000)
+    model, leave_out = local_model(kernel, degree), whole_number("leave_out", leave_out, 0, 1000)
     given, layout = as_curves(x, y, weights, None, None, axis)
     boundary, batch = Boundary(given), given.y.shape[:-1]
     if 0 in batch:
@@ -72,7 +72,7 @@ def select_bandwidth(
             curves = curves._replace(x=from_origin(curves.x, None)[0])
         if boundary.traced:
             best = _choose_traced(
-                curves._replace(y=jnp.asarray(curves.y, dtype)), design, leave_out, per_curve
+                curves._replace(y=jnp.asarray(curves.y, dtype)), model, leave_out, per_curve
             )
         else:
             check_values(given)
@@ -80,7 +80,7 @@ def select_bandwidth(
             curves = _standardised(
                 curves._replace(y=curves.y.astype(float, copy=False)), degree, per_curve, dtype
             )
-            best = np.exp(Search(curves, design, leave_out, per_curve).best())
+            best = np.exp(Search(curves, model, leave_out, per_curve).best())
             if np.isnan(best).all():
                 raise FitError(
                     f"cross-validation needs data at {degree + 2 + 2 * leave_out} distinct values"
@@ -125,11 +125,11 @@ def _standardised(curves: Curves, degree: int, per_curve: bool, came_as: np.dtyp
     return curves._replace(y=near_one(rest, root * rest, axis), weights=w)
 
 
-def _choose_traced(given: Curves, design: Design, leave_out: int, per_curve: bool) -> Array:
+def _choose_traced(given: Curves, model: LocalModel, leave_out: int, per_curve: bool) -> Array:
     """The same search, differentiated through the condition that the score's slope is zero."""
-    curves = _standardised(given, design.degree, per_curve, given.y.dtype)
+    curves = _standardised(given, model.degree, per_curve, given.y.dtype)
     fixed = jax.tree.map(lambda a: lax.stop_gradient(a) if isinstance(a, jax.Array) else a, curves)
-    search = Search(fixed, design, leave_out, per_curve)
+    search = Search(fixed, model, leave_out, per_curve)
     best = search.best()
 
     def slope(t: Array) -> Array:

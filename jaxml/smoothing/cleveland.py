@@ -19,11 +19,11 @@ from jaxml.smoothing.fitting import LocalRegression
 from jaxml.smoothing.grids import Grid, Positions, bisect, pick
 from jaxml.smoothing.inputs import Curves, as_curves
 from jaxml.smoothing.kernels import KERNELS
-from jaxml.smoothing.local_fit import Data, Design, Fit
+from jaxml.smoothing.local_fit import Data, Fit, LocalModel
 from jaxml.smoothing.plan import Job, Method, Plan, cheapest, with_repairs
 from jaxml.smoothing.program import Chunk
 
-_LINE = Design(KERNELS["tricube"], degree=1)
+_LINE = LocalModel(KERNELS["tricube"], degree=1)
 
 
 class _Options(TypedDict, total=False):
@@ -166,17 +166,17 @@ class _Lowess(LocalRegression):
         present = jnp.isfinite(curves.x.high) if complete else curves.data.cleaned()[1] > 0
         grid = Grid.of(curves.x, at, jnp.ones((len(present), 1), curves.bandwidth.dtype))
         radius = _radius(grid, present, curves.bandwidth[0].astype(jnp.int32))
-        return Smoother(Grid.of(curves.x, at, radius), self.design, method, plan)
+        return Smoother(Grid.of(curves.x, at, radius), self.model, method, plan)
 
-    def reweighted(self, on_data: Smoother, design: Design, data: Data) -> tuple[Fit, Array]:
+    def reweighted(self, on_data: Smoother, model: LocalModel, data: Data) -> tuple[Fit, Array]:
         def mend(fit: Fit, weights: Array) -> Fit:
             """A rejected point with no line to replace it keeps its value, as Cleveland's does."""
             alone = (data.w > 0) & (weights == 0) & (fit.rank < 2)
             return fit._replace(value=jnp.where(alone, data.y, fit.value))
 
-        design = design._replace(extras=(*design.extras, "rank"))
+        model = model._replace(extras=(*model.extras, "rank"))
         judge = robust.clevelands_rule(data)
-        return robust.reweighted(on_data, design, data, self.passes, judge, mend)
+        return robust.reweighted(on_data, model, data, self.passes, judge, mend)
 
 
 def _radius(grid: Grid, present: Array, neighbours: Array) -> Array:

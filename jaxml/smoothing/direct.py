@@ -16,26 +16,28 @@ from jax import lax
 from jaxml.arrays import Array, divide, matmul
 from jaxml.linalg import inverse_root
 from jaxml.smoothing.grids import Grid, Positions
-from jaxml.smoothing.local_fit import Design, Fit
+from jaxml.smoothing.local_fit import Fit, LocalModel
 
 
-def fit_at(design: Design, x: Positions, y: Array, w: Array, query: Positions, tau: Array) -> Fit:
-    K = design.kernel(x - query, tau)
-    W = K * w * jnp.any((w > 0) & (abs(x - query) <= design.kernel.reach * tau))
-    basis, supported = _polynomials(design.degree, *lax.stop_gradient((x, W)))
+def fit_at(
+    model: LocalModel, x: Positions, y: Array, w: Array, query: Positions, tau: Array
+) -> Fit:
+    K = model.kernel(x - query, tau)
+    W = K * w * jnp.any((w > 0) & (abs(x - query) <= model.kernel.reach * tau))
+    basis, supported = _polynomials(model.degree, *lax.stop_gradient((x, W)))
     X = jnp.where(W[:, None] > 0, basis(x, 0), 0)
 
     root = inverse_root(matmul(X.T * W, X) + jnp.diag(~supported))  # (XᵀWX)⁻¹ = rootᵀ root
     theta = matmul(matmul(root, matmul(W * y, X)), root)
 
     phi: Callable[[Array], Array] = partial(basis, query)
-    for _ in range(design.derivative):
+    for _ in range(model.derivative):
         phi = jax.jacfwd(phi)
     probe, rank = phi(jnp.zeros_like(tau)), supported.sum().astype(y.dtype)
     a = matmul(matmul(root, probe), root)
-    value = jnp.where(rank > design.derivative, jnp.sum(theta * probe), jnp.nan)
+    value = jnp.where(rank > model.derivative, jnp.sum(theta * probe), jnp.nan)
     variance = jnp.sum(W * K * matmul(X, a) ** 2)
-    return Fit(value, jnp.bool_(False), variance, jnp.sum(a * probe), rank).only(design.extras)
+    return Fit(value, jnp.bool_(False), variance, jnp.sum(a * probe), rank).only(model.extras)
 
 
 def _polynomials(degree: int, x: Positions, W: Array) -> tuple[Callable[..., Array], Array]:
@@ -61,11 +63,11 @@ def _polynomials(degree: int, x: Positions, W: Array) -> tuple[Callable[..., Arr
     return basis, jnp.stack(scales) > 0
 
 
-def fit_curves(design: Design, grid: Grid, y: Array, w: Array) -> Fit:
+def fit_curves(model: LocalModel, grid: Grid, y: Array, w: Array) -> Fit:
     """Every query of every curve, from all of that curve's points."""
 
     def curve(x: Positions, y: Array, w: Array, queries: Positions, tau: Array) -> Fit:
-        one = jax.checkpoint(lambda query: fit_at(design, x, y, w, *query))
+        one = jax.checkpoint(lambda query: fit_at(model, x, y, w, *query))
         tau = jnp.broadcast_to(tau, queries.high.shape)
         return lax.map(one, (queries, tau), batch_size=max(2**18 // size, 1))  # to bound memory
 

@@ -117,8 +117,8 @@ def _plan(
     light = sharing and not task.reweights
     rows = rows_in(_SHARING[cpu] if light else _OTHERWISE[cpu] * (1 + sharing))
     same_weights = is_shared(curves.weights) and not (holes or task.reweights)
-    products = 1 if same_weights else 3 * task.design.degree + 2
-    job = Job(task.design, n, n, rows if sharing else 1, products, dtype, x, x, h, on_data=True)
+    products = 1 if same_weights else 3 * task.model.degree + 2
+    job = Job(task.model, n, n, rows if sharing else 1, products, dtype, x, x, h, on_data=True)
     job = job._replace(thirds=cpu and holes is not None)
     at_queries = None if curves.at is None else job._replace(m=m, queries=at, on_data=False)
     methods = task.methods(job, at_queries)
@@ -137,7 +137,7 @@ def _from_host(task: Task, given: Curves, results: list[np.ndarray], devices: li
         x, y, w, _, h = curves
         if len(x) == h.size == 1 and (w is None or len(w) == 1):
             w = None if w is None else w[0].astype(float)
-            if hat.fill(results[0].reshape(y.shape), task.design, x[0], y, w, float(h.item())):
+            if hat.fill(results[0].reshape(y.shape), task.model, x[0], y, w, float(h.item())):
                 return Report(False, False, False)
     shares = max(len(devices), 2 if cpu and count * n > 2**16 else 1)
     most = min(bucket(-(-count // shares), 64), 256 if cpu else 2**30)
@@ -147,7 +147,7 @@ def _from_host(task: Task, given: Curves, results: list[np.ndarray], devices: li
     absent = absent if curves.weights is None else absent | (curves.weights[0] == 0)
     has_gaps = bool((absent[:-2] & absent[1:-1] & absent[2:]).any())
     # Where sums cancel too much for float32, float64 is quicker than repairing them.
-    working = dtype if task.design.degree <= 1 else np.dtype(float)
+    working = dtype if task.model.degree <= 1 else np.dtype(float)
     plan, size = _plan(task, curves, working, cpu, most, holes)
     if "running sums" in (plan.on_data.name, plan.at_queries.name):
         working = np.dtype(float)

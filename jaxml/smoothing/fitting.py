@@ -8,7 +8,7 @@ from jaxml.arrays import Array, divide
 from jaxml.smoothing import robust
 from jaxml.smoothing.engine import Smoother
 from jaxml.smoothing.grids import Grid, Positions
-from jaxml.smoothing.local_fit import Data, Design, Fit
+from jaxml.smoothing.local_fit import Data, Fit, LocalModel
 from jaxml.smoothing.plan import MAX_PAIRS, Job, Method, Plan, choose_method
 from jaxml.smoothing.program import Chunk
 
@@ -17,14 +17,14 @@ from jaxml.smoothing.program import Chunk
 class LocalRegression:
     """A task for the driver, with one bandwidth for each curve."""
 
-    design: Design  # with the variance among its extras if there are standard errors
+    model: LocalModel  # with the variance among its extras if there are standard errors
     passes: int = 0
     absolute_weights: bool = False
     direct: bool = False
 
     @property
     def return_std(self) -> bool:
-        return "variance" in self.design.extras
+        return "variance" in self.model.extras
 
     @property
     def reweights(self) -> bool:
@@ -54,32 +54,32 @@ class LocalRegression:
 
     def smoother(self, curves: Chunk, at: Positions | None, plan: Plan) -> Smoother:
         method = plan.on_data if at is None else plan.at_queries
-        return Smoother(Grid.of(curves.x, at, curves.bandwidth), self.design, method, plan)
+        return Smoother(Grid.of(curves.x, at, curves.bandwidth), self.model, method, plan)
 
-    def reweighted(self, on_data: Smoother, design: Design, data: Data) -> tuple[Fit, Array]:
-        judge = robust.allowing_for_shape(on_data, design, data)
-        return robust.reweighted(on_data, design, data, self.passes, judge)
+    def reweighted(self, on_data: Smoother, model: LocalModel, data: Data) -> tuple[Fit, Array]:
+        judge = robust.allowing_for_shape(on_data, model, data)
+        return robust.reweighted(on_data, model, data, self.passes, judge)
 
     def __call__(self, curves: Chunk, plan: Plan) -> tuple[list[Array], Array]:
-        design, data, reweighted = self.design, curves.data, curves.data
+        model, data, reweighted = self.model, curves.data, curves.data
         (y, w), doubtful = data.cleaned(), jnp.bool_(False)
         if has_pilot := self.passes or self.estimates_noise:
-            extras = ("variance", "leverage") if self.estimates_noise else design.extras
-            pilot_design = design._replace(derivative=0, extras=extras)
+            extras = ("variance", "leverage") if self.estimates_noise else model.extras
+            pilot_model = model._replace(derivative=0, extras=extras)
             on_data = self.smoother(curves, None, plan)
             if self.passes:
-                pilot, weights = self.reweighted(on_data, pilot_design, Data(y, w))
+                pilot, weights = self.reweighted(on_data, pilot_model, Data(y, w))
                 reweighted = Data(y, weights)
             else:
-                pilot = on_data.fit(pilot_design, data)
+                pilot = on_data.fit(pilot_model, data)
             doubtful = pilot.doubtful.any()
-        if has_pilot and curves.at is None and not design.derivative:
+        if has_pilot and curves.at is None and not model.derivative:
             fit = pilot
         else:
             smoother = self.smoother(curves, curves.at, plan)
-            fit = smoother.fit(design, reweighted)
+            fit = smoother.fit(model, reweighted)
             if self.passes:
-                fit = robust.or_else(fit, smoother.fit(design, data))
+                fit = robust.or_else(fit, smoother.fit(model, data))
         doubtful |= fit.doubtful.any()
         if not self.return_std:
             return [fit.value], doubtful

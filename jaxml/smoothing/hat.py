@@ -13,7 +13,7 @@ from jax import lax
 
 from jaxml.arrays import Array, matmul
 from jaxml.padding import bucket
-from jaxml.smoothing.local_fit import Design, Sums, dot, fit_from_sums, powers
+from jaxml.smoothing.local_fit import LocalModel, Sums, dot, fit_from_sums, powers
 from jaxml.threads import WIDE_VECTORS, in_threads
 
 _TILE = 32
@@ -23,23 +23,23 @@ _PER_THREAD = 2**18  # points
 
 
 @partial(jax.jit, static_argnums=(0, 1), compiler_options=WIDE_VECTORS)
-def _blocks(design: Design, width: int, points: Array, origins: Array, h: Array) -> Array:
+def _blocks(model: LocalModel, width: int, points: Array, origins: Array, h: Array) -> Array:
     """(tiles, width, queries), with NaN for a fit that its sums cannot settle."""
 
     def block(origin: Array, queries: Array) -> Array:
         x, w = lax.dynamic_slice_in_dim(points, origin, width, 1)
         d = x - queries[:, None]
-        t = jnp.clip(d * (1 / h), -design.kernel.support, design.kernel.support)
-        taps = powers(w * design.kernel(d, h, t), t, design.moments)
+        t = jnp.clip(d * (1 / h), -model.kernel.support, model.kernel.support)
+        taps = powers(w * model.kernel(d, h, t), t, model.moments)
         moments = [matmul(tap, jnp.ones((width, 1))) for tap in taps]  # XLA's sums are slower
-        return fit_from_sums(design, Sums(moments, (), partial(dot, v=taps)), h, 1).value.T
+        return fit_from_sums(model, Sums(moments, (), partial(dot, v=taps)), h, 1).value.T
 
     return jax.vmap(block)(origins, points[0].reshape(-1, _TILE))
 
 
-def fill(result: np.ndarray, design: Design, x: Array, y: Array, w: Array, h: float) -> bool:
+def fill(result: np.ndarray, model: LocalModel, x: Array, y: Array, w: Array, h: float) -> bool:
     """Smooth the rows of `y` on sorted `x`. False if this is not the way, or any value is amiss."""
-    (count, n), reach = y.shape, design.kernel.support * h * (1 + 1e-5)
+    (count, n), reach = y.shape, model.kernel.support * h * (1 + 1e-5)
     if count < _FEWEST_CURVES or not (0 < h < x[-1] - x[0] < np.inf and (w is None or w.min() > 0)):
         return False
     points = np.zeros((2, _TILE * bucket(-(-n // _TILE), 16)))
@@ -50,7 +50,7 @@ def fill(result: np.ndarray, design: Design, x: Array, y: Array, w: Array, h: fl
     if width > min(_WIDEST, points.shape[1]):
         return False
     origins = np.minimum(starts, points.shape[1] - width)
-    H = np.asarray(_blocks(design, width, points, origins, h)).astype(result.dtype, copy=False)
+    H = np.asarray(_blocks(model, width, points, origins, h)).astype(result.dtype, copy=False)
     bands = np.c_[starts, stops, origins][: -(-n // _TILE)].tolist()
     step = _PRODUCTS // (width * _TILE)
 

@@ -19,7 +19,7 @@ from jax import lax
 
 from jaxml.arrays import Array, matmul
 from jaxml.smoothing.grids import Grid, Positions
-from jaxml.smoothing.local_fit import ROUNDING, Data, Design, Finish, Sums, Vector
+from jaxml.smoothing.local_fit import ROUNDING, Data, Finish, LocalModel, Sums, Vector
 from jaxml.smoothing.loops import Style
 from jaxml.smoothing.plan import Method, Spacing
 from jaxml.smoothing.tiles import Tiling, dot_data, product
@@ -29,28 +29,26 @@ _DENSE_SHARE = 0.003  # about what a smooth curve as narrow as the kernel reache
 
 
 class Lattice:
-    def __init__(self, grid: Grid, design: Design, method: Method, style: Style) -> None:
+    def __init__(self, grid: Grid, model: LocalModel, method: Method, style: Style) -> None:
         self.depth, self.tiling = method.depth, Tiling(grid.asked, method.tile, style)
         span = jnp.maximum(grid.x[:, -1:] - grid.x[:, :1], grid.bandwidth)
         self.density = lax.stop_gradient(grid.count.astype(span.dtype) * grid.bandwidth / span)
         self.nodes = self.for_squares = _Nodes(grid, grid.bandwidth, method, style)
-        if design.squares:
+        if model.squares:
             finer = method._replace(width=math.ceil(1.5 * method.width))
             self.for_squares = _Nodes(grid, grid.bandwidth / math.sqrt(2), finer, style)
 
-    def sums(self, design: Design, data: Data, finish: Finish, given: Any) -> Any:
+    def sums(self, model: LocalModel, data: Data, finish: Finish, given: Any) -> Any:
         nodes, for_squares = self.nodes, self.for_squares
-        fields, fine_fields = nodes.spread(data), for_squares.spread(data) if design.squares else []
+        fields, fine_fields = nodes.spread(data), for_squares.spread(data) if model.squares else []
 
         def work(tile: Any, fine_tile: Any, density: Array, given: Any) -> Any:
-            (w, wy), taps = nodes.near(fields, tile, design.moments)
-            fine, fine_taps = for_squares.near(fine_fields, fine_tile, design.squares)
+            (w, wy), taps = nodes.near(fields, tile, model.moments)
+            fine, fine_taps = for_squares.near(fine_fields, fine_tile, model.squares)
             moments = [product(w, tap) for tap in taps]
             squares = [product(fine[0], tap) * 2 ** (-k / 2) for k, tap in enumerate(fine_taps)]
             total, heavy = abs(moments[0]), nodes.heaviest(fields[0], tile)
-            errors = [
-                _error(k, self.depth, total, heavy, density) for k in range(design.degree + 1)
-            ]
+            errors = [_error(k, self.depth, total, heavy, density) for k in range(model.degree + 1)]
             of_data = dot_data(partial(product, wy), len(wy), taps)
             return finish(Sums(moments, squares, of_data, errors), given)
 

@@ -11,7 +11,7 @@ from jax import lax
 from jaxml.arrays import Array
 from jaxml.smoothing.engine import Smoother
 from jaxml.smoothing.grids import Grid
-from jaxml.smoothing.local_fit import ROUNDING, Design, Sums, dot, powers, solve
+from jaxml.smoothing.local_fit import ROUNDING, LocalModel, Sums, dot, powers, solve
 from jaxml.smoothing.plan import Job, Method, Plan, choose_method
 from jaxml.smoothing.program import Chunk
 
@@ -20,7 +20,7 @@ from jaxml.smoothing.program import Chunk
 class HeldOutErrors:
     """A task for the driver: w (y - fit)² at each point, fitted without it or its `neighbours`."""
 
-    design: Design
+    model: LocalModel
     neighbours: int
     any_bandwidth: bool = False  # one program for them all, rather than the fastest for each
     reweights = is_linear = False
@@ -30,7 +30,7 @@ class HeldOutErrors:
         return (method._replace(repair_widths=()),) * 2
 
     def __call__(self, curves: Chunk, plan: Plan) -> tuple[list[Array], Array]:
-        grid, data, design = Grid.of(curves.x, None, curves.bandwidth), curves.data, self.design
+        grid, data, model = Grid.of(curves.x, None, curves.bandwidth), curves.data, self.model
 
         def finish(sums: Sums, given: Any) -> Array:
             own, per_unit, (their_moments, their_data) = given
@@ -39,16 +39,14 @@ class HeldOutErrors:
             errors = _less(
                 sums.errors, [-ROUNDING[y.dtype.itemsize] * m for m in sums.moments[::2]]
             )
-            rest = sums._replace(moments=moments, errors=errors[: design.degree + 1])
-            a, predictable = solve(design, rest, per_unit, float(jnp.finfo(y.dtype).eps) ** 0.4)
+            rest = sums._replace(moments=moments, errors=errors[: model.degree + 1])
+            a, predictable = solve(model, rest, per_unit, float(jnp.finfo(y.dtype).eps) ** 0.4)
             fit = sums.dot_data(a) - a[0] * w * y - (dot(a, their_data) if their_data else 0)
             # Where the rest cannot predict a point, the overall polynomial does, which is zero.
             return w * (y - jnp.where(predictable, fit, 0)) ** 2
 
         given = data, grid.per_unit, self._neighbours_sums(grid, *data.cleaned())
-        errors = Smoother(grid, design, plan.on_data, plan).windows.sums(
-            design, data, finish, given
-        )
+        errors = Smoother(grid, model, plan.on_data, plan).windows.sums(model, data, finish, given)
         return [jnp.where(grid.asked, errors / data.factor, 0).astype(errors.dtype)], jnp.bool_(
             False
         )
@@ -57,16 +55,14 @@ class HeldOutErrors:
         """The neighbours' shares of Σ K w tᵏ and Σ K w y tᵏ."""
         if not self.neighbours:
             return [], []
-        design, index = self.design, jnp.arange(y.shape[1])
+        model, index = self.model, jnp.arange(y.shape[1])
 
         def shares(shift: Array) -> tuple[list[Array], list[Array]]:
             x, near_y, near_w = jax.tree.map(lambda a: jnp.roll(a, -shift, 1), (grid.x, y, w))
             inside = (shift != 0) & (index + shift >= 0) & (index + shift < len(index))
-            weight = design.kernel(x - grid.x, grid.bandwidth) * near_w * inside
-            t = jnp.clip(
-                (x - grid.x) / grid.bandwidth, -design.kernel.support, design.kernel.support
-            )
-            return powers(weight, t, design.moments), powers(weight * near_y, t, design.degree + 1)
+            weight = model.kernel(x - grid.x, grid.bandwidth) * near_w * inside
+            t = jnp.clip((x - grid.x) / grid.bandwidth, -model.kernel.support, model.kernel.support)
+            return powers(weight, t, model.moments), powers(weight * near_y, t, model.degree + 1)
 
         def add(shift: Array, totals: Any) -> Any:
             return jax.tree.map(jnp.add, totals, shares(shift))

@@ -33,7 +33,7 @@ TOLERANCE = {4: 1e-4, 8: 1e-9}
 ROUNDING = {4: 7e-7, 8: 1e-14}
 
 
-class Design(NamedTuple):
+class LocalModel(NamedTuple):
     """What to fit at each query, and which fields of `Fit` to fill beside the value."""
 
     kernel: Kernel
@@ -114,12 +114,12 @@ def all_powers(base: Array, count: int, axis: int = -1) -> Array:
     return math.prod(jnp.where(k >> b & 1, base**2**b, 1) for b in range((count - 1).bit_length()))
 
 
-def solve(design: Design, sums: Sums, per_unit: Array, tolerance: float) -> tuple[Vector, Array]:
+def solve(model: LocalModel, sums: Sums, per_unit: Array, tolerance: float) -> tuple[Vector, Array]:
     """a, and whether it is sound: the sums' errors cannot move the fit by more than `tolerance`.
 
     This is Gram-Schmidt on the powers of t. It is unsound wherever a norm is lost to cancellation.
     """
-    size, dtype = design.degree + 1, sums.moments[0].dtype
+    size, dtype = model.degree + 1, sums.moments[0].dtype
     scale = per_unit if dtype == jnp.float32 else 1  # only float32 is short of range
     moments = [moment * scale**k for k, moment in enumerate(sums.moments[: 2 * size - 1])]
     errors = [ROUNDING[dtype.itemsize] / tolerance * abs(moment) for moment in moments[::2]]
@@ -135,22 +135,22 @@ def solve(design: Design, sums: Sums, per_unit: Array, tolerance: float) -> tupl
         norm = dot(polynomial, row)
         sound &= norm > dot([c**2 for c in polynomial], errors) + smallest
         orthogonal.append((polynomial, inverse_norm := 1 / jnp.where(sound, norm, 1)))
-        if k >= design.derivative:
-            a = _plus(a, polynomial[design.derivative] * inverse_norm, polynomial)
-    return [entry * scale ** (k + design.derivative) for k, entry in enumerate(a)], sound
+        if k >= model.derivative:
+            a = _plus(a, polynomial[model.derivative] * inverse_norm, polynomial)
+    return [entry * scale ** (k + model.derivative) for k, entry in enumerate(a)], sound
 
 
 def _plus(u: Vector, factor: Array, v: Vector) -> list[Array]:
     return [p + factor * q for p, q in zip_longest(u, v, fillvalue=0)]
 
 
-def fit_from_sums(design: Design, sums: Sums, bandwidth: Array, per_unit: Array) -> Fit:
+def fit_from_sums(model: LocalModel, sums: Sums, bandwidth: Array, per_unit: Array) -> Fit:
     """The value is NaN unless it is sure. `doubtful` marks all windows that hold any data."""
-    size, dtype = design.degree + 1, sums.moments[0].dtype
-    a, sound = solve(design, sums, per_unit, TOLERANCE[dtype.itemsize])
-    a = [entry * (math.factorial(design.derivative) / bandwidth**design.derivative) for entry in a]
-    if not design.kernel.is_compact:  # a small mean square distance proves that data are in reach
-        sound &= sums.moments[2] < (0.99 * design.kernel.reach) ** 2 * sums.moments[0]
+    size, dtype = model.degree + 1, sums.moments[0].dtype
+    a, sound = solve(model, sums, per_unit, TOLERANCE[dtype.itemsize])
+    a = [entry * (math.factorial(model.derivative) / bandwidth**model.derivative) for entry in a]
+    if not model.kernel.is_compact:  # a small mean square distance proves that data are in reach
+        sound &= sums.moments[2] < (0.99 * model.kernel.reach) ** 2 * sums.moments[0]
     variance: Array = sums.squares and dot(a, [dot(sums.squares[k:], a) for k in range(size)])
     if sums.square_error is not None:
         sound &= sums.square_error * dot(a, a) < 100 * TOLERANCE[dtype.itemsize] * variance
@@ -161,4 +161,4 @@ def fit_from_sums(design: Design, sums: Sums, bandwidth: Array, per_unit: Array)
     fit = Fit(
         jnp.where(sound, value, jnp.nan), has_data, variance, a[0], size * sound.astype(dtype)
     )
-    return fit.only(design.extras)
+    return fit.only(model.extras)

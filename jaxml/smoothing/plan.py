@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxml.arrays import Array
 from jaxml.padding import bucket
-from jaxml.smoothing.local_fit import Design
+from jaxml.smoothing.local_fit import LocalModel
 from jaxml.smoothing.loops import Style
 
 MAX_PAIRS = 2e10  # of a query and a point, solved directly in one curve: a few minutes of work
@@ -58,7 +58,7 @@ class Spacing(NamedTuple):
 class Job(NamedTuple):
     """What is known before compiling. Arrays are sorted rows, and None if they are traced."""
 
-    design: Design
+    model: LocalModel
     n: int
     m: int
     curves: int  # that share each grid
@@ -77,7 +77,7 @@ class Job(NamedTuple):
 
 def choose_method(job: Job) -> Method:
     if any(array is None for array in (job.x, job.queries, job.bandwidth)):
-        wide = Method("running sums") if job.design.kernel.is_compact else _lattice(job, 1)
+        wide = Method("running sums") if job.model.kernel.is_compact else _lattice(job, 1)
         return with_repairs(job, cheapest(job, [Method("band", 32, job.n), wide]), job.n)
     grids = max(len(job.x), len(job.queries), len(job.bandwidth))
     if grids * job.n * job.m * (1 + job.curves / 16) < 2**17:  # one program can serve any bandwidth
@@ -127,7 +127,7 @@ def _rounded(job: Job, width: int) -> int:
 
 
 def _band(job: Job, tile: int) -> Method:
-    edges = job.design.kernel.support * job.bandwidth * (1 + 1e-5)
+    edges = job.model.kernel.support * job.bandwidth * (1 + 1e-5)
     low = job.queries[:, ::tile] - edges
     high = np.fmax.reduceat(job.queries, np.arange(0, job.queries.shape[1], tile), 1) + edges
     points = np.zeros(-(-job.m // tile), int)  # in each tile's band, at most
@@ -147,11 +147,11 @@ def _band(job: Job, tile: int) -> Method:
 
 
 def _for_wide_windows(job: Job) -> list[Method]:
-    if job.design.kernel.is_compact:
+    if job.model.kernel.is_compact:
         return [Method("running sums")]
     last_x, last_query = np.fmax.reduce(job.x, 1), np.fmax.reduce(job.queries, 1)
     lengths = np.fmax(last_x - job.queries[:, 0], last_query - job.x[:, 0]) / job.bandwidth[:, 0]
-    short = lengths < _SHORT_FOR_LATTICE[job.design.degree]
+    short = lengths < _SHORT_FOR_LATTICE[job.model.degree]
     if short.any() and not (lengths > _LONG_FOR_SERIES).any():
         return [Method("series")]
     return [_lattice(job, tile) for tile in (job.tile, 8, 1)]
@@ -160,9 +160,9 @@ def _for_wide_windows(job: Job) -> list[Method]:
 def _lattice(job: Job, tile: int) -> Method:
     """Higher moments magnify its errors, as may a traced bandwidth, by being near the span."""
     if job.dtype == np.float32:
-        depth = 17 + 3 * job.design.degree
+        depth = 17 + 3 * job.model.degree
     else:
-        depth = 31 if job.design.degree <= 1 and job.bandwidth is not None else 42
+        depth = 31 if job.model.degree <= 1 and job.bandwidth is not None else 42
     if tile == 1:
         return Method("lattice", depth=depth)
     span = 0.0  # the most bandwidths from the start of one tile to the start of the next

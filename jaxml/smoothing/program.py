@@ -12,7 +12,7 @@ from jax import lax
 from jaxml.arrays import Array
 from jaxml.smoothing.grids import Positions
 from jaxml.smoothing.inputs import Curves, rules
-from jaxml.smoothing.local_fit import Data, Design
+from jaxml.smoothing.local_fit import Data, LocalModel
 from jaxml.smoothing.loops import in_any_member
 from jaxml.smoothing.plan import Job, Method, Plan
 from jaxml.threads import WIDE_VECTORS
@@ -33,7 +33,7 @@ class Task(Protocol):
     """Work on a chunk. It must be hashable, as it keys the compiled programs."""
 
     @property
-    def design(self) -> Design: ...
+    def model(self) -> LocalModel: ...
 
     @property
     def reweights(self) -> bool:

@@ -11,7 +11,7 @@ from jax import lax
 from jaxml.arrays import Array
 from jaxml.smoothing.direct import fit_at
 from jaxml.smoothing.grids import Grid, pick
-from jaxml.smoothing.local_fit import Data, Design, Fit
+from jaxml.smoothing.local_fit import Data, Fit, LocalModel
 from jaxml.smoothing.loops import Style, repeat_while
 from jaxml.smoothing.plan import MAX_PAIRS, Method
 
@@ -68,10 +68,12 @@ def _for_marked(
     return repeat_while(lambda state: state[0] < marks.totals[-1], step, start, most, style)[1]
 
 
-def repaired(fit: Fit, design: Design, grid: Grid, data: Data, method: Method, style: Style) -> Fit:
+def repaired(
+    fit: Fit, model: LocalModel, grid: Grid, data: Data, method: Method, style: Style
+) -> Fit:
     """Past `MAX_PAIRS` in a curve, the doubt remains."""
     (rows, n), m = data.y.shape, grid.asked.shape[1]
-    widths, kernel = tuple(min(width, n) for width in method.repair_widths), design.kernel
+    widths, kernel = tuple(min(width, n) for width in method.repair_widths), model.kernel
     doubtful = jnp.broadcast_to(fit.doubtful, (rows, m))
     fit = jax.tree.map(lambda array: jnp.broadcast_to(array, (rows, m)).ravel(), fit)
 
@@ -95,7 +97,7 @@ def repaired(fit: Fit, design: Design, grid: Grid, data: Data, method: Method, s
 
             x, near = jax.tree.map(piece, (grid.x, data))
             y, w = near.cleaned()
-            return fit_at(design, x, y, w, query, h)
+            return fit_at(model, x, y, w, query, h)
 
         return jax.vmap(one)(row, start, query, h)
 

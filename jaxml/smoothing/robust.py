@@ -11,7 +11,7 @@ from jax import lax
 
 from jaxml.arrays import Array, divide
 from jaxml.smoothing.engine import Smoother
-from jaxml.smoothing.local_fit import Data, Design, Fit
+from jaxml.smoothing.local_fit import Data, Fit, LocalModel
 
 CUTOFF = 6.0  # median absolute residuals
 # E[ρ(z)] and E[ρ(z) z²] for standard normal z: what the bisquare weights ρ leave of clean data.
@@ -27,7 +27,7 @@ Judge = Callable[[Array, Array], Array]
 
 def reweighted(
     smoother: Smoother,
-    design: Design,
+    model: LocalModel,
     data: Data,
     passes: int,
     judge: Judge,
@@ -42,10 +42,10 @@ def reweighted(
 
     def one_pass(number: Array, state: tuple[Fit, Array]) -> tuple[Fit, Array]:
         weights = lax.cond(number > 0, robust_weights, lambda *_: w, *state)
-        return or_else(mend(smoother.fit(design, Data(y, weights)), weights), state[0]), weights
+        return or_else(mend(smoother.fit(model, Data(y, weights)), weights), state[0]), weights
 
     # The first, plain fit is pass 0, so that the fit is compiled once.
-    nothing = Fit(y + jnp.nan, y != y, *[0 * y] * 3).only(design.extras)
+    nothing = Fit(y + jnp.nan, y != y, *[0 * y] * 3).only(model.extras)
     return lax.fori_loop(0, passes + 1, one_pass, (nothing, w))
 
 
@@ -66,11 +66,11 @@ def clevelands_rule(data: Data) -> Judge:
     return judge
 
 
-def allowing_for_shape(smoother: Smoother, design: Design, data: Data) -> Judge:
+def allowing_for_shape(smoother: Smoother, model: LocalModel, data: Data) -> Judge:
     """Cleveland's rule, but smoothing bias is no outlier, and counts keep their scale."""
     root, bends = safe_sqrt(data.w), kinks(data)
     least = root * bends.limit_for_counts()
-    average = Design(design.kernel._replace(reach=design.kernel.support), degree=0)
+    average = LocalModel(model.kernel._replace(reach=model.kernel.support), degree=0)
 
     def judge(residuals: Array, weights: Array) -> Array:
         def averaged(values: Array) -> Array:

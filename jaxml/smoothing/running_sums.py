@@ -18,7 +18,16 @@ from jax import lax
 
 from jaxml.arrays import Array
 from jaxml.smoothing.grids import Grid, Positions
-from jaxml.smoothing.local_fit import Data, Design, Finish, Sums, Vector, all_powers, dot, powers
+from jaxml.smoothing.local_fit import (
+    Data,
+    Finish,
+    LocalModel,
+    Sums,
+    Vector,
+    all_powers,
+    dot,
+    powers,
+)
 from jaxml.smoothing.loops import Style, repeat_while
 from jaxml.smoothing.plan import Method
 
@@ -26,9 +35,9 @@ from jaxml.smoothing.plan import Method
 class RunningSums:
     """Arrays about the windows are shaped (grids, 2, queries): the left half, then the right."""
 
-    def __init__(self, grid: Grid, design: Design, method: Method, style: Style) -> None:
+    def __init__(self, grid: Grid, model: LocalModel, method: Method, style: Style) -> None:
         self.grid, self.style, n = grid, style, grid.x.high.shape[1]
-        edge = design.kernel.support * grid.bandwidth
+        edge = model.kernel.support * grid.bandwidth
         own = jnp.minimum(jnp.arange(n, dtype=jnp.int32), grid.count)
         lo = grid.search(grid.queries, -edge)[:, None]
         middle = (own if grid.on_data else grid.search(grid.queries, 0))[:, None]
@@ -47,15 +56,15 @@ class RunningSums:
         chosen = 0 * self.first, self.first
         sizes = 2 ** jnp.arange(n.bit_length(), -1, -1, dtype=jnp.int32)
         chosen = lax.scan(lambda old, size: (with_size(size, old), None), chosen, sizes)[0]
-        if edge.dtype == np.float64 and design.degree <= 1 and not design.squares:
+        if edge.dtype == np.float64 and model.degree <= 1 and not model.squares:
             chosen = with_size(jnp.maximum((hi - lo).max(), 1), chosen)
         self.size, self.anchor = chosen
 
-    def sums(self, design: Design, data: Data, finish: Finish, given: Any) -> Any:
-        grid, (y, w), K = self.grid, data.cleaned(), np.array(design.kernel.coefficients)
+    def sums(self, model: LocalModel, data: Data, finish: Finish, given: Any) -> Any:
+        grid, (y, w), K = self.grid, data.cleaned(), np.array(model.kernel.coefficients)
         squared, h = np.convolve(K, K), grid.bandwidth[:, None]
-        order = len(squared) + design.squares if design.squares else len(K) + design.moments
-        orders = order - 1, len(K) + design.degree
+        order = len(squared) + model.squares if model.squares else len(K) + model.moments
+        orders = order - 1, len(K) + model.degree
 
         def by_grid(field: Array) -> Array:
             """(grids, curves on each, points)."""
@@ -70,13 +79,13 @@ class RunningSums:
         ratio, delta = jnp.where(in_range, unit / h, 0), jnp.where(self.size > 0, delta, 0)
         of_w, of_wy = (_Halves(table, ratio, delta) for table in tables)
 
-        moments, of_data = of_w.sums(K, design.moments), of_wy.sums(K, design.degree + 1)
-        errors = [of_w.error(K, 2 * k, grid.per_unit) for k in range(design.degree + 1)]
+        moments, of_data = of_w.sums(K, model.moments), of_wy.sums(K, model.degree + 1)
+        errors = [of_w.error(K, 2 * k, grid.per_unit) for k in range(model.degree + 1)]
         covered = in_range.all(1) & ((moments[0] != 0) | (errors[0] == 0))  # or it cancelled away
         sums = Sums(moments, [], lambda a: dot(a, of_data), errors, covered)
-        if design.squares:
+        if model.squares:
             error = of_w.error(squared, 0, grid.per_unit)
-            sums = sums._replace(squares=of_w.sums(squared, design.squares), square_error=error)
+            sums = sums._replace(squares=of_w.sums(squared, model.squares), square_error=error)
         return finish(sums, given)
 
 

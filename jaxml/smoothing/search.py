@@ -14,7 +14,7 @@ from jaxml.arrays import Array, divide, namespace
 from jaxml.smoothing import driver
 from jaxml.smoothing.inputs import Curves
 from jaxml.smoothing.leave_out import HeldOutErrors
-from jaxml.smoothing.local_fit import Design
+from jaxml.smoothing.local_fit import LocalModel
 
 _COARSE_CURVES = 16
 _FIRST_SPREAD = 0.05  # between the first three log bandwidths of the fine search
@@ -36,8 +36,8 @@ class _Points(NamedTuple):
 class Search:
     """On NumPy or traced curves. Its results are columns, with one row or one for each curve."""
 
-    def __init__(self, curves: Curves, design: Design, leave_out: int, per_curve: bool) -> None:
-        self.curves, self.per_curve, self.task = curves, per_curve, HeldOutErrors(design, leave_out)
+    def __init__(self, curves: Curves, model: LocalModel, leave_out: int, per_curve: bool) -> None:
+        self.curves, self.per_curve, self.task = curves, per_curve, HeldOutErrors(model, leave_out)
         self.xp = xp = namespace(curves.y)
         eps = float(np.finfo(curves.y.dtype).eps)
         self.tolerance = max(3e-4, 30 * eps**0.5)  # a step this small is the last
@@ -48,12 +48,12 @@ class Search:
         gaps = xp.where(gaps > 0, gaps, 0)
         count, span = (gaps > 0).sum(-1, keepdims=True), gaps.sum(-1, keepdims=True)
         spacing = xp.take_along_axis(xp.sort(gaps), gaps.shape[1] - 1 - count // 2, -1)
-        enough = count > design.degree + 2 * leave_out
+        enough = count > model.degree + 2 * leave_out
         if not per_curve:
             spacing = xp.where(enough, spacing, np.inf).min(keepdims=True)
             span, enough = span.max(keepdims=True), enough.any(keepdims=True)
         # The nearest points that are not held out must have some weight.
-        narrowest = (1.1 if design.kernel.is_compact else 0.4) * (1 + leave_out) * spacing
+        narrowest = (1.1 if model.kernel.is_compact else 0.4) * (1 + leave_out) * spacing
         self.low = xp.log(xp.where(enough, narrowest, 1))
         self.high = xp.log(xp.where(enough, 10 * span, 2))
         self.enough = enough

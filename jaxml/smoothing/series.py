@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxml.arrays import Array, matmul
 from jaxml.smoothing.grids import Grid
-from jaxml.smoothing.local_fit import Data, Design, Finish, Sums, all_powers, dot
+from jaxml.smoothing.local_fit import Data, Finish, LocalModel, Sums, all_powers, dot
 from jaxml.smoothing.loops import Style
 from jaxml.smoothing.plan import Method
 
@@ -20,23 +20,23 @@ _TERMS = 32  # enough for K² across three bandwidths
 
 
 class Series:
-    def __init__(self, grid: Grid, design: Design, method: Method, style: Style) -> None:
+    def __init__(self, grid: Grid, model: LocalModel, method: Method, style: Style) -> None:
         middle = (grid.x[:, -1:] - grid.x[:, :1]) / 2
         self.x, self.q = (
             (a - grid.x[:, :1] - middle) / grid.bandwidth for a in (grid.x, grid.queries)
         )
 
-    def sums(self, design: Design, data: Data, finish: Finish, given: Any) -> Any:
+    def sums(self, model: LocalModel, data: Data, finish: Finish, given: Any) -> Any:
         y, w = data.cleaned()
         moments, of_data = (
-            self._moments(w, design.moments, 1),
-            self._moments(w * y, design.degree + 1, 1),
+            self._moments(w, model.moments, 1),
+            self._moments(w * y, model.degree + 1, 1),
         )
         # The terms alternate in sign across the curve, and add up as if they did not.
         half = abs(self.x).max(1, keepdims=True)
         size = w.sum(1, keepdims=True) * jnp.finfo(w.dtype).eps
-        errors = [size * (half + abs(self.q)) ** (2 * k) for k in range(design.degree + 1)]
-        squares, covered = self._moments(w, design.squares, 2), half * abs(self.q) < 2.5
+        errors = [size * (half + abs(self.q)) ** (2 * k) for k in range(model.degree + 1)]
+        squares, covered = self._moments(w, model.squares, 2), half * abs(self.q) < 2.5
         return finish(Sums(moments, squares, lambda a: dot(a, of_data), errors, covered), given)
 
     def _moments(self, field: Array, count: int, power: int) -> list[Array]:

@@ -11,7 +11,7 @@ from jaxml.smoothing import driver
 from jaxml.smoothing.fitting import LocalRegression
 from jaxml.smoothing.inputs import as_curves
 from jaxml.smoothing.kernels import KERNELS
-from jaxml.smoothing.local_fit import Design
+from jaxml.smoothing.local_fit import LocalModel
 
 
 class _Options(TypedDict, total=False):
@@ -124,8 +124,8 @@ def smooth(
         array([[1., 3., 5., 7.],
                [5., 5., 5., 5.]])
     """
-    design = design_for(kernel, degree)
-    design = design._replace(
+    model = local_model(kernel, degree)
+    model = model._replace(
         derivative=whole_number("derivative", derivative, 0, degree),
         extras=("variance",) * bool(return_std),
     )
@@ -137,11 +137,11 @@ def smooth(
         choose("solver", solver, {"auto": False, "direct": True}),
         whole_number("robust", robust, 0),
     )
-    task = LocalRegression(design, passes, bool(absolute_weights), direct)
+    task = LocalRegression(model, passes, bool(absolute_weights), direct)
     curves, layout = as_curves(x, y, weights, at, bandwidth, axis, absolute_weights)
     results = [layout.restore(r, derivative) for r in driver.run(task, curves, 1 + task.return_std)]
     return tuple(results) if return_std else results[0]
 
 
-def design_for(kernel: str, degree: int) -> Design:
-    return Design(choose("kernel", kernel, KERNELS), whole_number("degree", degree, 0, 3))
+def local_model(kernel: str, degree: int) -> LocalModel:
+    return LocalModel(choose("kernel", kernel, KERNELS), whole_number("degree", degree, 0, 3))

@@ -83,8 +83,8 @@ def test_real_spectra_as_planned(surveys, bandwidth):
 
 def test_the_cost_of_a_point_does_not_grow_with_the_bandwidth(rng):
     x = np.sort(rng.uniform(0, 1e5, (1, 100_000)))
-    design = fitting.Design(KERNELS["gaussian"], 1)
-    job = plan.Job(design, x.size, x.size, 1, 5, np.dtype(float), x, x, None, True)
+    model = fitting.LocalModel(KERNELS["gaussian"], 1)
+    job = plan.Job(model, x.size, x.size, 1, 5, np.dtype(float), x, x, None, True)
     methods = [
         plan.choose_method(job._replace(bandwidth=np.full((1, 1), 10.0**k))) for k in range(1, 9)
     ]
@@ -100,7 +100,7 @@ def test_the_hat_matrix_is_right_or_declines(degree, derivative, seed):
     expected = smooth(x, y, h, weights=w, degree=degree, derivative=derivative, solver="direct")
     with eager_float64():
         filled = hat.fill(
-            found, fitting.Design(KERNELS["gaussian"], degree, derivative), x, y, w, h
+            found, fitting.LocalModel(KERNELS["gaussian"], degree, derivative), x, y, w, h
         )
     if filled:
         assert_allclose(found, expected, rtol=0, atol=1e-9)

@@ -73,6 +73,14 @@ def require(valid: Array, name: str, values: Array, rule: str) -> None:
     )
 
 
+def positive_class(y: Array) -> Array:
+    """1 for the positive class and 0 for the other, from {0, 1}, {-1, 1} or boolean labels."""
+    xp, positive = namespace(y), y == 1
+    valid = positive | (y == (y == -1).any(-1, keepdims=True) * -1)
+    require(valid, "y", y, "labels must be all 0 or 1, all -1 or 1, or booleans")
+    return xp.where(valid, positive, float_type(y).type(np.nan))
+
+
 def whole_number(name: str, value: Any, lowest: int, highest: float = math.inf) -> int:
     if not isinstance(value, numbers.Integral) or not lowest <= int(value) <= highest:
         bounds = f"at least {lowest}" if highest == math.inf else f"from {lowest} to {highest}"

@@ -1,6 +1,7 @@
 """`check_derivatives`: autodiff against hand-derived formulas and finite differences."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +15,9 @@ from jaxml.checks import as_arguments, as_floats, whole_number
 MAX_PARAMETERS = 2000
 _STEPS = 4.0 ** -np.arange(-8, 26)  # wide enough for parameters in any units
 _EPS = np.finfo(float).eps
+_ROUNDING = 1e-12  # of a sum's largest terms: some thousands of rounding errors
+_SETTLED = 1e-5  # two steps' slopes that agree this well are both past the error of truncation
+_DIFFERENCES = 1e-7  # what the best central difference may still miss by, about 1000 eps^⅔
 
 
 class DerivativeError(AssertionError, ValueError):
@@ -94,28 +98,22 @@ def check_derivatives(
         curvature, source = np.nan_to_num(abs(np.diag(H))), "finite differences give"
         # A gradient near zero is a sum of larger terms, whose rounding it keeps.
         terms = np.sqrt(curvature * abs(value)) + np.nan_to_num(abs(H)) @ abs(np.asarray(point))
-        scale, leeway = (
-            abs(H) + np.sqrt(np.outer(curvature, curvature)),
-            slack[:, 0] + 1e-12 * terms,
-        )
-        found = {
-            "grad_differences": _compare("gradient", names, g, source, differences[:, 0], leeway)
-        }
+        scale = abs(H) + np.sqrt(np.outer(curvature, curvature))
+        compare_grad = partial(_compare, "gradient", names, g)
+        compare_hessian = partial(_compare, "Hessian", names, H)
+
+        leeway = slack[:, 0] + _ROUNDING * terms
+        found = {"grad_differences": compare_grad(source, differences[:, 0], leeway)}
         if order == 2:
-            leeway = slack[:, 1:] + 1e-7 * scale
-            found["hessian_differences"] = _compare(
-                "Hessian", names, H, source, differences[:, 1:], leeway
-            )
+            leeway = slack[:, 1:] + _DIFFERENCES * scale
+            found["hessian_differences"] = compare_hessian(source, differences[:, 1:], leeway)
         if grad is not None:
             given = np.asarray(ravel_pytree(as_floats(grad(at, *args), "grad"))[0])
-            found["grad_formula"] = _compare(
-                "gradient", names, g, "your formula gives", given, tol * abs(g) + 1e-12 * terms
-            )
+            leeway = tol * abs(g) + _ROUNDING * terms
+            found["grad_formula"] = compare_grad("your formula gives", given, leeway)
         if hessian is not None:
             given = _as_matrix(as_floats(hessian(at, *args), "hessian"), at)
-            found["hessian_formula"] = _compare(
-                "Hessian", names, H, "your formula gives", given, tol * scale
-            )
+            found["hessian_formula"] = compare_hessian("your formula gives", given, tol * scale)
     return Agreement(**found)
 
 
@@ -130,9 +128,8 @@ def _entry_names(tree: Any) -> list[str]:
 def _as_matrix(hessian: Any, at: Any) -> np.ndarray:
     blocks, sizes = jax.tree.leaves(hessian), [leaf.size for leaf in jax.tree.leaves(at)]
     if len(blocks) == 1:
-        return np.reshape(
-            blocks[0], (sum(sizes), -1) if blocks[0].size == sum(sizes) ** 2 else blocks[0].shape
-        )
+        is_whole = blocks[0].size == sum(sizes) ** 2
+        return np.reshape(blocks[0], (sum(sizes), -1)) if is_whole else blocks[0]
     if len(blocks) != len(sizes) ** 2:
         raise DerivativeError(
             "your Hessian must be one square matrix, or nested as jax.hessian's is"
@@ -159,13 +156,12 @@ def _finite_differences(
         slopes = (ahead - behind) / (2 * steps)
         error = abs(np.diff(slopes, axis=0)) + (_EPS * (abs(ahead) + abs(behind)) / steps)[1:]
         error, slopes = np.nan_to_num(error, nan=np.inf, posinf=np.inf), slopes[1:]
-        settled = error <= np.maximum(1e3 * error.min(0), 1e-5 * abs(slopes))
+        settled = error <= np.maximum(1e3 * error.min(0), _SETTLED * abs(slopes))
         miss = np.where(settled, abs(slopes - np.nan_to_num(expected[j])) - 10 * error, np.inf)
-        best = np.where(
-            np.isfinite(expected[j]), np.nan_to_num(miss, nan=np.inf).argmin(0), error.argmin(0)
-        )
+        closest = np.nan_to_num(miss, nan=np.inf).argmin(0)
+        best = np.where(np.isfinite(expected[j]), closest, error.argmin(0))
         estimates[j], errors[j] = (np.take_along_axis(a, best[None], 0)[0] for a in (slopes, error))
-    return estimates, 10 * errors + 1e-7 * abs(estimates)
+    return estimates, 10 * errors + _DIFFERENCES * abs(estimates)
 
 
 def _compare(

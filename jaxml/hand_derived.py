@@ -170,9 +170,8 @@ def gda_hessian(params: tuple[ndarray, ...], X: ndarray, y: ndarray) -> ndarray:
     """In the order of the flattened parameters: prior, means, covariance."""
     share, P, pull, Q = _gda_terms(params, X, y)
     p = len(P)
-    symmetric = (
-        np.eye(p * p) + np.eye(p * p).reshape(p, p, -1).swapaxes(0, 1).reshape(p * p, -1)
-    ) / 2
+    transposing = np.eye(p * p).reshape(p, p, -1).swapaxes(0, 1).reshape(p * p, -1)
+    symmetric = (np.eye(p * p) + transposing) / 2
     mixed = np.vstack([np.kron(P, row) for row in pull]) @ symmetric
     hessian = np.zeros((1 + 2 * p + p * p,) * 2)
     hessian[0, 0] = share[0] / (1 - params[0]) ** 2 + share[1] / params[0] ** 2
@@ -216,11 +215,8 @@ def factor_model_hessian(
         mixed = (np.einsum("ij,l->ijl", P, beta) + np.einsum("il,j->ijl", PF, alpha)).reshape(n, -1)
         skew = np.outer(alpha, beta)
         crossed = np.einsum("im,jl->iljm", skew - PF, PF) + np.einsum("im,jl->iljm", PF, skew)
-        factors = (
-            np.kron(D, np.eye(k) - F.T @ PF)
-            + np.kron(P, np.outer(beta, beta))
-            + crossed.reshape(n * k, -1)
-        )
+        factors = np.kron(D, np.eye(k) - F.T @ PF) + np.kron(P, np.outer(beta, beta))
+        factors += crossed.reshape(n * k, -1)
         total = total + np.block([[P, mixed], [mixed.T, factors]])
     return np.asarray(total) / len(values)
 

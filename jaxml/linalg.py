@@ -17,6 +17,9 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 
 from jaxml.arrays import Array, matmul
 
+SINGULAR = 0.8  # a pivot below eps to this power, 1,400 eps in float64, may be rounding alone
+INVOLVED = 1e-4  # a column with a lesser share in a collinear set is there by rounding
+LEAST_FREEDOM = 0.01  # a fit with fewer residual degrees of freedom interpolates: no noise shows
 _SMALL = 6  # rows; such matrices are quicker to factorise in place than in LAPACK
 
 

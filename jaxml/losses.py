@@ -10,12 +10,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jaxml import misfits
-from jaxml.arrays import Array, float_type, matmul, namespace
+from jaxml.arrays import Array, matmul
 from jaxml.boundary import Boundary
-from jaxml.checks import as_floats, choose, require
+from jaxml.checks import as_floats, choose, positive_class
 from jaxml.labels import require_same_rows
 from jaxml.linalg import inverse_root
 from jaxml.links import IDENTITY, LINKS, LOGIT, Link, softplus
@@ -37,7 +36,7 @@ __all__ = [
     "squared",
     "weighted_squared",
 ]
-OUTLIER_DENSITY = 1e-6
+OUTLIER_DENSITY = 1e-6  # about that of a Gaussian 5σ out
 
 
 def _loss(formula: Callable[..., Array]) -> Callable[..., Array]:
@@ -71,14 +70,6 @@ def _check_shapes(p: tuple[int, ...], X: Array, **per_example: Array) -> None:
 def _linear(params: Array, X: Array, **per_example: Array) -> Array:
     _check_shapes(jnp.asarray(params).shape, X, **per_example)
     return matmul(X, jnp.asarray(params))
-
-
-def positive_class(y: Array) -> Array:
-    """1 for the positive class and 0 for the other, from {0, 1}, {-1, 1} or boolean labels."""
-    xp, positive = namespace(y), y == 1
-    valid = positive | (y == (y == -1).any(-1, keepdims=True) * -1)
-    require(valid, "y", y, "labels must be all 0 or 1, all -1 or 1, or booleans")
-    return xp.where(valid, positive, float_type(y).type(np.nan))
 
 
 def _link(link: str | Link) -> Link:
@@ -225,11 +216,11 @@ def gda(params: tuple[Array, Array, Array], X: Array, y: Array) -> Array:
     return -jnp.mean(log_density + y * jnp.log(prior) + (1 - y) * jnp.log1p(-prior))
 
 
-def factor_posterior(factors: Array, residuals: Array, weights: Array) -> tuple[Array, Array]:
+def _factor_posterior(factors: Array, residuals: Array, weights: Array) -> tuple[Array, Array]:
     """M = I + FᵀWF and b = FᵀWr for each curve: its factors' posterior is N(M⁻¹b, M⁻¹)."""
     n, k = factors.shape
     outer = (factors[:, :, None] * factors[:, None, :]).reshape(n, k * k)
-    identity = namespace(factors).eye(k, dtype=factors.dtype)
+    identity = jnp.eye(k, dtype=factors.dtype)
     return identity + matmul(weights, outer).reshape(-1, k, k), matmul(weights * residuals, factors)
 
 
@@ -247,16 +238,13 @@ def factor_model(params: tuple[Array, Array], values: Array, weights: Array) -> 
     _check_shapes(mean.shape, values)
     seen = weights > 0
     residuals = jnp.where(seen, values - mean, 0)
-    M, b = factor_posterior(factors, residuals, weights)
+    M, b = _factor_posterior(factors, residuals, weights)
     root = jax.vmap(inverse_root)(jnp.asarray(M))
     explained = matmul(root, b[..., None])
-    log_determinant = (
-        -2 * jnp.log(root.diagonal(0, 1, 2)).sum()
-        - jnp.log(jnp.where(seen, weights / (2 * jnp.pi), 1)).sum()
-    )
-    return (jnp.sum(weights * residuals**2) - jnp.sum(explained**2) + log_determinant) / (
-        2 * len(values)
-    )
+    of_noise = -jnp.log(jnp.where(seen, weights / (2 * jnp.pi), 1)).sum()
+    log_determinant = of_noise - 2 * jnp.log(root.diagonal(0, 1, 2)).sum()
+    chi2 = jnp.sum(weights * residuals**2) - jnp.sum(explained**2)
+    return (chi2 + log_determinant) / (2 * len(values))
 
 
 def absorption_misfit(

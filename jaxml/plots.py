@@ -89,10 +89,8 @@ def views(
 ) -> Iterator[View]:
     """Of the spectra that have a continuum. `truth` is on the prediction's wavelengths."""
     rest = np.arange(np.floor(span[0]) - 10, span[1] + 1)
-    bins, window = (
-        binned(replace(spectra, ebv=None, flux_unit=None), rest, becker_2013),
-        prediction.wavelength,
-    )
+    bins = binned(replace(spectra, ebv=None, flux_unit=None), rest, becker_2013)
+    window = prediction.wavelength
     for row in np.flatnonzero(prediction.reasons == ""):
         flux = np.where(bins.weights[row] > 0, bins.flux[row], np.nan)
         curves = prediction.continuum[row], prediction.lower[row], prediction.upper[row]

@@ -60,10 +60,8 @@ class DeltaFolder:
     def __init__(self, home: Path, settings: dict[str, Any]) -> None:
         self.home, self.record = home, home / "Log/settings.json"
         self.settings = json.loads(json.dumps(settings))
-        self.attributes, self.rejected = (
-            home / "Log/delta_attributes.fits.gz",
-            home / "rejected.csv",
-        )
+        self.attributes = home / "Log/delta_attributes.fits.gz"
+        self.rejected = home / "rejected.csv"
         present = [
             *home.glob("Delta/delta-*"),
             *filter(Path.exists, (self.attributes, self.rejected)),

@@ -168,14 +168,15 @@ def _describe(summary: dict[str, Any]) -> list[str]:
         return "unknown" if value is None else format(value, form)
 
     (low, high), errors = summary["predict"], summary["errors_percent"]
-    lines = ["These spectra are simulated: 200 for training and 50 for testing."]
-    lines = lines * summary["simulated"] + [
-        f"{summary['predicted']} continua over rest {low:g}-{high:g} Å, from the"
-        f" {'whole spectrum' if summary['use_forest'] else 'red side'}, by {summary['source']}",
-        f"median difference from {_yardstick(summary)}:"
-        f" {shown(errors[summary['method']], '.1f')}% (the mean spectrum's:"
-        f" {shown(errors['mean'], '.1f')}%)",
+    part = "whole spectrum" if summary["use_forest"] else "red side"
+    ours, baseline = (shown(errors[name], ".1f") for name in (summary["method"], "mean"))
+    lines = [
+        f"{summary['predicted']} continua over rest {low:g}-{high:g} Å, from the {part}, by"
+        f" {summary['source']}",
+        f"median difference from {_yardstick(summary)}: {ours}% (the mean spectrum's: {baseline}%)",
     ]
+    if summary["simulated"]:
+        lines.insert(0, "These spectra are simulated: 200 for training and 50 for testing.")
     coverage = shown(summary["band_coverage"], ".0%")
     if summary["band"] == "conformal":
         if summary["training_error"] is not None:

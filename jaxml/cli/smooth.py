@@ -17,17 +17,8 @@ from jaxml.cli.common import (
 )
 
 _AUTO_CURVES = 256  # an automatic bandwidth comes from at most this many, evenly spread
-_SUFFIXES = (
-    ".csv",
-    ".tsv",
-    ".ecsv",
-    ".fits",
-    ".fit",
-    ".fts",
-    ".txt",
-    ".dat",
-    "",
-)  # the last 3 are CSV
+_ALSO_CSV = ".txt", ".dat", ""
+_SUFFIXES = ".csv", ".tsv", ".ecsv", ".fits", ".fit", ".fts", *_ALSO_CSV
 
 
 @click.command()
@@ -85,9 +76,8 @@ def smooth(
 ) -> None:
     """Smooth the spectra in files, folders or patterns, or stream one .npy array."""
     streaming = any(path.suffix.lower() == ".npy" for path in paths)
-    if streaming and (
-        len(paths) > 1 or grid is None or output.suffix.lower() != ".npy" or errors or catalog
-    ):
+    can_stream = len(paths) == 1 and grid is not None and output.suffix.lower() == ".npy"
+    if streaming and (not can_stream or errors or catalog):
         raise click.UsageError(
             ".npy input is one file, with --x GRID.npy and -o OUT.npy, and no --errors or --catalog"
         )

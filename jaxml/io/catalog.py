@@ -15,6 +15,7 @@ from jaxml.io.sdss import G_PER_EBV
 from jaxml.io.spectra import PER_SPECTRUM, Spectra
 
 _HIGHEST = 15  # past any measured redshift, and brighter than a survey's magnitudes
+_SAME_REDSHIFT = 1e-6  # float32 copies of one number differ by less
 _FARTHEST = 5 / 3600  # degrees between two positions of one object
 
 
@@ -112,7 +113,7 @@ class Catalog:
             rows = [row for row in rows if self.columns["primary"][row] > 0] or rows
         if not rows:
             return None
-        if np.ptp(z[rows]) > 1e-6:
+        if np.ptp(z[rows]) > _SAME_REDSHIFT:
             raise CatalogError(f"{self.path}: it gives {name} more than one redshift")
         if z[rows[0]] > _HIGHEST:
             raise CatalogError(

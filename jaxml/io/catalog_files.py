@@ -136,10 +136,8 @@ def _text_columns(path: Path, roles: dict[str, str]) -> dict[str, Any] | None:
     table = Table(path)
     for header in _first_rows(table):
         if places := _places(header.cells, roles):
-            first, width = (
-                sum(number <= header.line for number, _ in table.lines),
-                len(header.cells),
-            )
+            first = sum(number <= header.line for number, _ in table.lines)
+            width = len(header.cells)
             first += any(_is_units(row.cells, places) for row in islice(table.rows(first), 1))
             rows, columns = [row.cells for row in table.body(first, width)], {}
             needed = [j for role, j in places.items() if role in _NEEDED]

@@ -22,10 +22,11 @@ def _headings(hdu: Any) -> list[Heading]:
 
 def holds_spectra(path: Path) -> bool:
     with open_fits(path) as file:
-        return bool(images.vectors(file)) or any(
-            hdu.get_extname().upper().endswith("_FLUX") or columns.holds_spectra(_headings(hdu))
-            for hdu in file
-        )
+        return bool(images.vectors(file)) or any(map(_holds_flux, file))
+
+
+def _holds_flux(hdu: Any) -> bool:
+    return hdu.get_extname().upper().endswith("_FLUX") or columns.holds_spectra(_headings(hdu))
 
 
 def read_fits(
@@ -80,9 +81,8 @@ def _table(hdu: Any, uncertainty: str | None, label: str) -> Spectra:
     for j, column in enumerate(raw):
         is_text = column.dtype.kind == "U"
         could_be_noise = column.shape == flux.shape and not is_text
-        if not (headings[j].role or could_be_noise) or (
-            is_text and headings[j].role in ("ra", "dec")
-        ):
+        is_sexagesimal = is_text and headings[j].role in ("ra", "dec")
+        if is_sexagesimal or not (headings[j].role or could_be_noise):
             headings[j] = Heading(columns.UNUSED)
     headings = columns.settled(headings, uncertainty)
 

@@ -28,11 +28,8 @@ class CurveFiles:
 
     def __init__(self, x: Path, y: Path, weights: Path | None) -> None:
         self.paths, values = (x, y, weights), _mapped(y)
-        self.shape, self.dtype, self.count = (
-            values.shape,
-            float_type(values),
-            math.prod(values.shape[:-1]),
-        )
+        self.shape, self.dtype = values.shape, float_type(values)
+        self.count = math.prod(values.shape[:-1])
         if values.ndim == 0 or values.size == 0:
             raise ValueError(f"{y}: the array has shape {self.shape}, so it holds no curves")
         for path in filter(None, (x, weights)):

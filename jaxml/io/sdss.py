@@ -24,9 +24,8 @@ _ABOUT = {"z", "zwarning", "class", "objtype", "thing_id", "extinction", "ebv", 
 def is_sdss(hdus: list[Hdu]) -> bool:
     """A user's own table may have these columns too, but not the rest."""
     names = set(hdus[1].columns if len(hdus) > 1 else ())
-    return {"loglam", "flux", "ivar"} <= names and (
-        "and_mask" in names or (len(hdus) > 2 and "mjd" in hdus[2].columns)
-    )
+    has_the_rest = "and_mask" in names or (len(hdus) > 2 and "mjd" in hdus[2].columns)
+    return {"loglam", "flux", "ivar"} <= names and has_the_rest
 
 
 def read_sdss(path: Path, hdus: list[Hdu]) -> Spectra:

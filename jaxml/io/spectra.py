@@ -117,11 +117,9 @@ class Spectra:
 
     @property
     def rest_wavelength(self) -> np.ndarray:
-        return (
-            self.wavelength
-            if self.redshift is None
-            else self.wavelength / (1 + self.redshift[:, None])
-        )
+        if self.redshift is None:
+            return self.wavelength
+        return self.wavelength / (1 + self.redshift[:, None])
 
     @property
     def present(self) -> np.ndarray:

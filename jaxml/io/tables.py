@@ -108,9 +108,8 @@ def _is_numbered_frame(table: Table, first: int, width: int) -> bool:
     names = cells[not cells[0] :]
     if names != list(map(str, range(len(names)))):
         return False
-    if len(table.lines) - first < 3 or not all(
-        is_number(r.cells[0]) for r in table.rows(first + 1)
-    ):
+    are_numbered = (is_number(row.cells[0]) for row in table.rows(first + 1))
+    if len(table.lines) - first < 3 or not all(are_numbered):
         return False
     values = table.numbers(first + 1, width, range(_has_index(table, first + 1, width), width))
     if values.shape[1] <= 3 and (_in_order(values[:, 0]) or (not cells[0] and len(values) > 3)):
@@ -161,11 +160,8 @@ def _guess_layout(values: np.ndarray) -> str:
         downward = not one_drop and (len(down) >= 3 or width < 10)
     if rows != downward and (rows or width <= 3 or len(down) >= 3):
         return "rows" if rows else "columns"
-    cause = (
-        "both the first row and the first column"
-        if rows
-        else "neither the first row nor the first column"
-    )
+    words = ("both", "and") if rows else ("neither", "nor")
+    cause = "{} the first row {} the first column".format(*words)
     raise ValueError(
         f"the layout is ambiguous, as {cause} could be wavelengths in order; {_NAME_LAYOUT}"
     )

@@ -12,9 +12,8 @@ import numpy as np
 MAX_BYTES = 2**30
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 _MISSING = {"", "-", "--", "na", "n/a", "#n/a", "null", "none"}
-_TRUTHS = dict.fromkeys(["true", "t", "yes", "y"], 1.0) | dict.fromkeys(
-    ["false", "f", "no", "n"], 0.0
-)
+_TRUTHS = dict.fromkeys(["true", "t", "yes", "y"], 1.0)
+_TRUTHS |= dict.fromkeys(["false", "f", "no", "n"], 0.0)
 _OUR_HEADER = re.compile(r"id,wavelength,flux,error(,redshift)?|id(,\d+\.\d+)+")
 _NUMBER = re.compile(
     r"[-+−]?([.,]?\d[\d.,' \u00a0\u202f]*([eEdD][-+−]?\d+)?|nan|inf)", re.IGNORECASE
@@ -51,9 +50,8 @@ class Table:
         if path.stat().st_size > MAX_BYTES:
             raise ValueError("a text table may be at most 1 GiB; save the array as .npy or FITS")
         data = path.read_bytes().removesuffix(b"\x1a")
-        encoding = chardet.detect(data, max_bytes=MAX_BYTES, include_encodings=_ENCODINGS)[
-            "encoding"
-        ]
+        guess = chardet.detect(data, max_bytes=MAX_BYTES, include_encodings=_ENCODINGS)
+        encoding = guess["encoding"]
         if encoding is None:
             raise ValueError("this is not a text table; save it as CSV, uncompressed")
         lines = enumerate(re.split(r"\r\n|\r|\n", data.decode(encoding)), 1)
@@ -72,11 +70,8 @@ class Table:
         for number, line in self.lines:
             if line.count('"') % 2 and re.search(r'(^|[,;|\t])"[^"]*$', line):
                 raise ValueError(f"line {number}: a quoted cell runs past the end of the line")
-        self.delimiter = (
-            ","
-            if commas
-            else _delimiter([line for _, line in self.lines[len(self.lines) // 2 :][:5]])
-        )
+        middle = [line for _, line in self.lines[len(self.lines) // 2 :][:5]]
+        self.delimiter = "," if commas else _delimiter(middle)
 
     def lines_above(self, first: int) -> list[tuple[int, str]]:
         """The titles, headers and comments before a row, nearest first."""

@@ -77,9 +77,9 @@ class ColumnFile:
             repeats[row] = self.seen[name]
         if repeats.max() > 1 and not self.has_repeats:
             self._begin_repeats()
-        columns = {"id": ids[:, None], **columns} | (
-            {"repeat": repeats} if self.has_repeats else {}
-        )
+        columns = {"id": ids[:, None], **columns}
+        if self.has_repeats:
+            columns["repeat"] = repeats
         arrays = [np.atleast_2d(column) for column in columns.values()]
         with self.path.open("a", newline="", encoding="utf-8") as file:
             if not file.tell():
@@ -103,6 +103,5 @@ def _cells(values: np.ndarray, kept: np.ndarray) -> Iterable[str]:
     if len(values) > 1:
         return map(repr, values[kept].tolist())
     [value] = values.tolist()
-    return [
-        value and identifiers.to_cell(value) if isinstance(value, str) else repr(value)
-    ] * kept.sum()
+    cell = value and identifiers.to_cell(value) if isinstance(value, str) else repr(value)
+    return [cell] * kept.sum()

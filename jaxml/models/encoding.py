@@ -1,6 +1,7 @@
 """From a table's named columns, some of them categories, to a matrix; the same way each time."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -51,6 +52,11 @@ def codes_among(name: str, values: Any, levels: Levels) -> np.ndarray:
     return codes.reshape(entries.shape)
 
 
+@partial(jnp.vectorize, signature="(m)->(m)")
+def _ranks(row: jax.Array) -> jax.Array:
+    return jnp.searchsorted(jnp.sort(row), row)
+
+
 def as_codes(name: str, labels: Any) -> Array:
     """Numbers from 0, below the length of a row, that are equal where a row's labels are."""
     if levels := levels_of(name, labels):
@@ -62,9 +68,7 @@ def as_codes(name: str, labels: Any) -> Array:
     if labels.ndim == 0:
         return labels
     if isinstance(labels, jax.Array):
-        return jnp.vectorize(
-            lambda row: jnp.searchsorted(jnp.sort(row), row), signature="(m)->(m)"
-        )(labels)
+        return _ranks(labels)
     return np.apply_along_axis(lambda row: np.unique(row, return_inverse=True)[1], -1, labels)
 
 
@@ -83,9 +87,8 @@ class Columns:
         if hasattr(X, "to_frame") and levels_of("X", X):
             X = X.to_frame(X.name or "x1")
         categories: list[tuple[int, Levels, int]] = []
-        for place, dtype in enumerate(
-            X.dtypes if hasattr(X, "columns") and hasattr(X, "iloc") else ()
-        ):
+        is_frame = hasattr(X, "columns") and hasattr(X, "iloc")
+        for place, dtype in enumerate(X.dtypes if is_frame else ()):
             name = f"column {X.columns[place]} of X"
             if dtype.kind not in "biuf" and (levels := levels_of(name, X.iloc[:, place])):
                 if len(levels) > MAX_COLUMNS:

@@ -12,11 +12,10 @@ import numpy as np
 from jaxml import linalg
 from jaxml.arrays import Array, is_traced, matmul
 from jaxml.boundary import Boundary, in_host_memory
-from jaxml.checks import FitError
+from jaxml.checks import FitError, positive_class
 from jaxml.features import column_names
 from jaxml.labels import last_labels, require_aligned, row_labels
 from jaxml.links import LOGIT
-from jaxml.losses import positive_class
 from jaxml.models.blocks import STREAM_FROM, sum_over_blocks
 from jaxml.models.encoding import Columns
 from jaxml.models.linear import elementwise, linear_predictor
@@ -24,6 +23,8 @@ from jaxml.models.tables import as_matrix, batch_shape, per_example, require_fin
 from jaxml.padding import bucket, padded
 from jaxml.status import Outcome, Status, first_status
 
+_ROUNDINGS = 4  # a column whose spread is within this many rounding errors is constant
+_SAMPLE = 500  # rows of a class, for a rough mean to measure from
 _sigmoid = jax.jit(LOGIT.mean)
 
 
@@ -114,13 +115,8 @@ def _fit_on_host(X: np.ndarray, y: np.ndarray, resolution: float) -> list[np.nda
         rows = bucket(y.shape[-1], 512)
         X = padded(X.astype(float, copy=False), (*X.shape[:-2], rows, X.shape[-1]))
         return list(map(np.array, _fit(X, padded(member, (*member.shape[:-1], rows)), resolution)))
-    samples = [np.flatnonzero(row) for row in member]
-    rough = np.array(
-        [
-            X[rows[:: len(rows) // 500 + 1]].sum(0, float) / len(rows[:: len(rows) // 500 + 1])
-            for rows in samples
-        ]
-    )
+    samples = [rows[:: len(rows) // _SAMPLE + 1] for rows in map(np.flatnonzero, member)]
+    rough = np.array([X[rows].sum(0, float) / len(rows) for rows in samples])
 
     def work(rows: slice) -> _Moments:
         return _moments(X[rows], member[:, rows], rough)
@@ -141,7 +137,7 @@ def _estimates(moments: _Moments, rough: Array, resolution: Array) -> tuple[Arra
     covariance = (moments.products - matmul(moments.sums.T, shift)) / counts.sum()
 
     spread = jnp.sqrt(jnp.diag(covariance))
-    constant = ~(spread > 4 * resolution * abs(means).max(0))
+    constant = ~(spread > _ROUNDINGS * resolution * abs(means).max(0))
     scale = jnp.where(constant, 1, spread)
     correlation = covariance / jnp.outer(scale, scale)
     root = linalg.inverse_root(correlation) / scale
@@ -149,9 +145,8 @@ def _estimates(moments: _Moments, rough: Array, resolution: Array) -> tuple[Arra
     bias = jnp.log(counts[1] / counts[0]) - jnp.sum(slopes * means.mean(0))
 
     eigenvalues, axes = linalg.eigh(correlation)
-    singular = constant.any() | (
-        eigenvalues[0] < jnp.finfo(spread.dtype).eps ** 0.8 + (4 * resolution) ** 2
-    )
+    flat = jnp.finfo(spread.dtype).eps ** linalg.SINGULAR + (_ROUNDINGS * resolution) ** 2
+    singular = constant.any() | (eigenvalues[0] < flat)
     status = first_status(
         ((counts == 0).any(), Status.ONE_CLASS),
         (~jnp.isfinite(covariance).all(), Status.INVALID_DATA),
@@ -159,9 +154,8 @@ def _estimates(moments: _Moments, rough: Array, resolution: Array) -> tuple[Arra
         otherwise=Status.CONVERGED,
     )
     estimates = prior, means, covariance, jnp.append(bias, slopes)
-    blamed = jnp.where(
-        constant.any(), jnp.arange(len(scale)) == constant.argmax(), abs(axes[:, 0]) > 1e-4
-    )
+    first_constant = jnp.arange(len(scale)) == constant.argmax()
+    blamed = jnp.where(constant.any(), first_constant, abs(axes[:, 0]) > linalg.INVOLVED)
     return *(jnp.where(status == 0, array, jnp.nan) for array in estimates), status, blamed
 
 

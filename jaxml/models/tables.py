@@ -26,8 +26,7 @@ def per_example(name: str, values: Any, X: Array) -> Array:
     if array.ndim == 0 or array.shape[-1] != X.shape[-2]:
         raise ValueError(
             f"{name} has shape {array.shape} but X has shape {X.shape}: the last axis of {name}"
-            " must"
-            f" have an entry for each of the {X.shape[-2]} rows of X"
+            f" must have an entry for each of the {X.shape[-2]} rows of X"
         )
     if array.shape[-1] == 0:
         raise ValueError(f"X and {name} hold no examples")
@@ -43,12 +42,8 @@ def batch_shape(**shapes: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def require_finite(name: str, values: Array) -> None:
-    require(
-        namespace(values).isfinite(values),
-        name,
-        values,
-        "remove or fill in missing and infinite values",
-    )
+    finite = namespace(values).isfinite(values)
+    require(finite, name, values, "remove or fill in missing and infinite values")
 
 
 def require_finite_columns(X: Array, names: Sequence[str]) -> None:

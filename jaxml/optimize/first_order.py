@@ -11,12 +11,14 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.scipy.sparse.linalg import cg
+from jax.typing import DTypeLike
 
 from jaxml.arrays import Array
-from jaxml.optimize import newton
+from jaxml.optimize import newton, stopping
 from jaxml.status import Status, first_status
 
 _DENSE_UP_TO = 256  # parameters; past that the Newton step comes from conjugate gradients
+_CG_TOL, _CG_STEPS = 1e-3, 200  # only that step's length matters, so three digits are plenty
 
 
 class State(NamedTuple):
@@ -49,18 +51,17 @@ def optax_step(
 
 
 def begin(start: Array, solver_state: Any) -> State:
-    zero = jnp.int32(0)
-    return State(
-        start,
-        solver_state,
-        jnp.zeros_like(start),
-        jnp.bool_(False),
-        jnp.zeros_like(start),
-        jnp.bool_(False),
-        zero,
-        zero,
-        jnp.int32(Status.RUNNING),
-    )
+    zeros, no, zero = jnp.zeros_like(start), jnp.bool_(False), jnp.int32(0)
+    return State(start, solver_state, zeros, no, zeros, no, zero, zero, jnp.int32(Status.RUNNING))
+
+
+def default_tol(dtype: DTypeLike) -> float:
+    """Looser than Newton's, as a line search cannot tell points apart that are within √eps."""
+    return float(jnp.finfo(dtype).eps) ** 0.4
+
+
+def _size(params: Array, start: Array) -> Array:
+    return jnp.linalg.norm(params) + stopping.NEAR_ZERO * jnp.linalg.norm(params - start)
 
 
 def advance(
@@ -72,8 +73,7 @@ def advance(
 ) -> State:
     """Take the solver's proposal, unless the present point turns out to be the minimum."""
     params, solver_state, value = proposal
-    size = jnp.linalg.norm(state.params) + 1e-4 * jnp.linalg.norm(state.params - start)
-    slow = ~(jnp.linalg.norm(params - state.params) > 10 * rule.tol * size)
+    slow = ~(jnp.linalg.norm(params - state.params) > 10 * rule.tol * _size(state.params, start))
     last = state.steps >= rule.max_steps
     due = (state.steps == 0) | last | (slow & (state.steps >= state.next_check))
 
@@ -105,22 +105,16 @@ def _check(
     params, eps = state.params, jnp.finfo(state.params.dtype).eps
     if len(params) > _DENSE_UP_TO:
         (value, grad), linear = jax.linearize(jax.value_and_grad(loss), params)
-        step, _ = cg(lambda v: linear(v)[1], -grad, tol=1e-3, maxiter=200)
+        step, _ = cg(lambda v: linear(v)[1], -grad, tol=_CG_TOL, maxiter=_CG_STEPS)
         path = params - start
         curved = (state.steps == 0) | (jnp.vdot(path, linear(path)[1]) > eps * abs(value))
-        size = jnp.linalg.norm(params) + 1e-4 * jnp.linalg.norm(path)
-        return curved & (jnp.linalg.norm(step) <= rule.tol * size), state._replace(step=step)
-    here = newton.Derivatives(*jax.value_and_grad(loss)(params), jax.hessian(loss)(params))
-    verdict = newton.advance(
-        newton.begin(params)._replace(start=start, peak=state.peak), here, rule
-    )
-    curved = jnp.all(abs(jnp.diag(here.hessian)) >= eps**0.6 * state.peak) & (
-        verdict.plain | ~state.was_plain
-    )
-    at_minimum = curved & (verdict.status == int(Status.CONVERGED))
-    return at_minimum, state._replace(
-        peak=verdict.peak,
-        was_plain=state.was_plain | verdict.plain,
-        step=verdict.step,
-        plain=verdict.plain,
-    )
+        small = jnp.linalg.norm(step) <= rule.tol * _size(params, start)
+        return curved & small, state._replace(step=step)
+    here = newton.Derivatives.of(loss, params)
+    fresh = newton.begin(params)._replace(start=start, peak=state.peak)
+    verdict = newton.advance(fresh, here, rule)
+    curved = jnp.all(abs(jnp.diag(here.hessian)) >= eps**stopping.NEGLIGIBLE * state.peak)
+    curved &= verdict.plain | ~state.was_plain
+    state = state._replace(peak=verdict.peak, step=verdict.step, plain=verdict.plain)
+    state = state._replace(was_plain=state.was_plain | verdict.plain)
+    return curved & (verdict.status == int(Status.CONVERGED)), state

@@ -17,7 +17,7 @@ from jaxml.boundary import Boundary
 from jaxml.checks import as_arguments, require_memory, whole_number
 from jaxml.fingerprints import fingerprint
 from jaxml.forks import require_runtime
-from jaxml.optimize import first_order, newton
+from jaxml.optimize import first_order, newton, stopping
 from jaxml.optimize.leaves import Skeleton, split
 from jaxml.optimize.saddles import is_saddle
 from jaxml.status import Outcome, Status, first_status
@@ -137,6 +137,48 @@ def check_solver(solver: Any, max_steps: int | None, tol: float | None) -> int:
     return whole_number("max_steps", max_steps, 0, 2**31 - 2)
 
 
+def _newton_steps(
+    loss: Callable[[Array], Array], start: Array, max_steps: Array, tol: float | None
+) -> tuple[newton.State, Callable[[newton.State], newton.State]]:
+    """The first state, and how to get the next."""
+    rounding = jnp.finfo(start.dtype).eps ** linalg.SINGULAR
+    tol = stopping.default_tol(start.dtype) if tol is None else tol
+    rule = newton.Rule(max_steps, tol, shared_tol=rounding)
+
+    def is_too_long(state: newton.State) -> Array:
+        moves = jnp.any(state.trial != state.params) & (state.length > 0)
+        return moves & ~newton.descends(state, loss(state.trial))
+
+    def step(state: newton.State) -> newton.State:
+        state = lax.while_loop(is_too_long, newton.shorten, state)  # with no Hessians
+        return newton.advance(state, newton.Derivatives.of(loss, state.trial), rule)
+
+    return newton.begin(start), step
+
+
+def _optax_steps(
+    loss: Callable[[Array], Array],
+    start: Array,
+    max_steps: Array,
+    tol: float | None,
+    solver: Any,
+    as_tree: Callable[[Array], Any],
+) -> tuple[first_order.State, Callable[[first_order.State], first_order.State]]:
+    """The solver sees the parameters in their own shapes, as some treat each leaf apart."""
+    tol = first_order.default_tol(start.dtype) if tol is None else tol
+    rule = newton.Rule(max_steps, tol, shared_tol=tol)
+
+    def of_tree(tree: Any) -> Array:
+        return loss(ravel_pytree(tree)[0])
+
+    def step(state: first_order.State) -> first_order.State:
+        tree = as_tree(state.params)
+        tree, memory, value = first_order.optax_step(solver, of_tree, tree, state.solver_state)
+        return first_order.advance(state, (ravel_pytree(tree)[0], memory, value), loss, start, rule)
+
+    return first_order.begin(start, solver.init(as_tree(start))), step
+
+
 @partial(jax.jit, static_argnames=("loss", "solver", "rows", "version"))
 def _minimize(
     loss: _Loss,
@@ -144,12 +186,11 @@ def _minimize(
     start: Any,
     args: Any,
     max_steps: Array,
-    tol: Array,
+    tol: float | None,
     rows: int,
     version: Hashable,
 ) -> Minimum:
     point, unravel = ravel_pytree(start)
-    eps = jnp.finfo(point.dtype).eps
 
     def flat_loss(point: Array) -> Array:
         value = jnp.asarray(loss.with_aux(unravel(point), *args)[0])
@@ -157,41 +198,18 @@ def _minimize(
             raise ValueError(f"the loss must return one number, not shape {value.shape}")
         return value.astype(point.dtype)
 
+    def as_tree(point: Array) -> Any:
+        return loss.skeleton.bare(unravel(point))
+
     state: Any
+    step: Callable[[Any], Any]
     if solver == "newton":
-        rule = newton.Rule(max_steps, eps**0.5 if tol is None else tol, shared_tol=eps**0.8)
-        state = newton.begin(point)
-
-        def step(state: Any) -> Any:
-            state = lax.while_loop(
-                lambda s: (
-                    jnp.any(s.trial != s.params)
-                    & (s.length > 0)
-                    & ~newton.descends(s, flat_loss(s.trial))
-                ),
-                newton.shorten,
-                state,
-            )
-            value, grad = jax.value_and_grad(flat_loss)(state.trial)
-            return newton.advance(
-                state, newton.Derivatives(value, grad, jax.hessian(flat_loss)(state.trial)), rule
-            )
-
+        state, step = _newton_steps(flat_loss, point, max_steps, tol)
     else:
-        tol = eps**0.4 if tol is None else tol
-        rule = newton.Rule(max_steps, tol, shared_tol=tol)
-        state = first_order.begin(point, solver.init(loss.skeleton.bare(start)))
+        state, step = _optax_steps(flat_loss, point, max_steps, tol, solver, as_tree)
 
-        def step(state: Any) -> Any:
-            params, solver_state, value = first_order.optax_step(
-                solver,
-                lambda tree: flat_loss(ravel_pytree(tree)[0]),
-                loss.skeleton.bare(unravel(state.params)),
-                state.solver_state,
-            )
-            return first_order.advance(
-                state, (ravel_pytree(params)[0], solver_state, value), flat_loss, point, rule
-            )
+    def running(carry: tuple[Any, Array]) -> Array:
+        return carry[0].status == int(Status.RUNNING)
 
     def recorded(carry: tuple[Any, Array]) -> tuple[Any, Array]:
         state = step(carry[0])
@@ -200,22 +218,16 @@ def _minimize(
         return state, carry[1].at[jnp.maximum(state.steps, 0)].set(state.params)
 
     iterates = jnp.full((rows, len(point)), jnp.nan, point.dtype).at[:1].set(point)
-    state, iterates = lax.stop_gradient(
-        lax.while_loop(
-            lambda carry: carry[0].status == int(Status.RUNNING), recorded, (state, iterates)
-        )
-    )
+    state, iterates = lax.stop_gradient(lax.while_loop(running, recorded, (state, iterates)))
+    ending = lax.stop_gradient(point), state.params, state.step, state.plain
     saddle = lax.cond(
         state.status == int(Status.CONVERGED),
-        lambda: is_saddle(
-            flat_loss, lax.stop_gradient(point), state.params, state.step, state.plain
-        ),
+        lambda: is_saddle(flat_loss, *ending),
         lambda: jnp.bool_(False),
     )
     status = first_status((saddle, Status.SADDLE), otherwise=state.status)
-    params = differentiable_minimum(
-        jax.grad(flat_loss), state.params, status == int(Status.CONVERGED)
-    )
+    found = status == int(Status.CONVERGED)
+    params = differentiable_minimum(jax.grad(flat_loss), state.params, found)
     history = jax.vmap(unravel)(iterates) if rows else None
     aux, steps = loss.with_aux(unravel(params), *args)[1], jnp.maximum(state.steps, 0)
     return Minimum(unravel(params), flat_loss(params), steps, status, history, aux)

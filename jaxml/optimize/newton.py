@@ -20,6 +20,9 @@ from jaxml.optimize.stopping import Rule
 from jaxml.status import Status, first_status
 
 _ARMIJO = 1e-4  # the share of its promised gain that a step must deliver
+_LOSS_ROUNDING = 0.75  # eps to this power allows for a sum of millions of terms
+_HALVINGS = 1e-3  # a step that fails at this share of its length is far off, so cut it faster
+_FLAT = 100  # rounding errors; a pivot with fewer shows no curvature
 _NUDGE = 1e-3  # off a saddle, as a share of the parameters' size
 
 
@@ -27,6 +30,11 @@ class Derivatives(NamedTuple):
     value: Array
     grad: Array
     hessian: Array
+
+    @staticmethod
+    def of(loss: Callable[[Array], Array], params: Array) -> "Derivatives":
+        value, grad = jax.value_and_grad(loss)(params)
+        return Derivatives(value, grad, jax.hessian(loss)(params))
 
 
 class State(NamedTuple):
@@ -62,25 +70,23 @@ def begin(start: Array) -> State:
 def descends(state: State, value: Array) -> Array:
     """Armijo's test of the trial point, with room for rounding in the loss."""
     here = state.here
-    rounding = jnp.finfo(value.dtype).eps ** 0.75 * abs(here.value)
+    rounding = jnp.finfo(value.dtype).eps ** _LOSS_ROUNDING * abs(here.value)
     return value <= here.value - _ARMIJO * state.length * stopping.gain(state) + rounding
 
 
 def shorten(state: State) -> State:
-    return state._replace(length=state.length * jnp.where(state.length > 1e-3, 0.5, 0.1))
+    return state._replace(length=state.length * jnp.where(state.length > _HALVINGS, 0.5, 0.1))
 
 
 def advance(state: State, trial: Derivatives, rule: Rule) -> State:
     """Move to the trial point and take a new direction, or else try a shorter step."""
     finite = jnp.isfinite(trial.value + trial.grad.sum() + trial.hessian.sum())
     moves = (state.steps < 0) | jnp.any(state.trial != state.params)
+    lost_in_rounding = state.plain & stopping.is_slight(state, rule)
     stuck = first_status(
         (state.steps < 0, Status.NOT_FINITE),
         (moves, Status.RUNNING),
-        (
-            state.plain & stopping.is_slight(state, rule),
-            Status.CONVERGED,
-        ),  # rounding hides the descent
+        (lost_in_rounding, Status.CONVERGED),
         otherwise=Status.STALLED,
     )
     return lax.cond(
@@ -112,7 +118,7 @@ def _move(old: State, here: Derivatives, rule: Rule) -> State:
     curvature = abs(jnp.diag(here.hessian))
     peak = jnp.maximum(old.peak, curvature)
     if rule.flatness is None:
-        step, plain = newton_step(here, curvature, 100 * limits.eps)
+        step, plain = newton_step(here, curvature, _FLAT * limits.eps)
         step, trusted = lax.cond(
             plain, lambda: (step, plain), lambda: _safeguarded_step(params, here)
         )
@@ -150,7 +156,7 @@ def _safeguarded_step(params: Array, here: Derivatives) -> tuple[Array, Array]:
     limits, curvature = jnp.finfo(params.dtype), abs(jnp.diag(here.hessian))
     scale = jnp.sqrt(jnp.where(curvature > limits.tiny**0.5, curvature, 1))
     eigenvalues, axes = linalg.eigh(here.hessian / jnp.outer(scale, scale))
-    floor = 8 * limits.eps**0.5 * abs(eigenvalues).max()
+    floor = 8 * limits.eps**0.5 * abs(eigenvalues).max()  # so a step keeps half its digits
     slopes = matmul(here.grad / scale, axes)
     moves = -slopes / jnp.maximum(abs(eigenvalues), floor)
 

@@ -6,6 +6,7 @@ settles every case, but this one cannot reject the minimum of a convex loss.
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +20,9 @@ _PAST = 128  # steps: Newton's method on xᵏ stops k steps short of zero
 _STARTS = 8  # random vectors to find flat directions from, and as many coordinate axes
 _LANCZOS_STEPS = 32
 _RUNGS = 48  # distances along each direction, a factor of 2 apart
+# From one rung to the next: 2^1.5 and 2^0.5, either side of a straight line's 2.
+_CONCAVE, _RISING = 2.8, 1.4
+_ROUNDINGS = 64  # of the loss
 
 
 def is_saddle(
@@ -31,11 +35,11 @@ def is_saddle(
         size = jnp.maximum(jnp.linalg.norm(params), jnp.linalg.norm(params - start))
         nearest = jnp.finfo(params.dtype).eps ** 0.5 * jnp.where(size > 0, size, 1)
         (value, grad), linear = jax.linearize(jax.value_and_grad(loss), params)
-        flat = nearest * lax.map(
-            lambda vector: _flattest(lambda v: linear(v)[1], vector), _starts(params)
-        )
+        flattest = partial(_flattest, lambda vector: linear(vector)[1])
+        flat = nearest * lax.map(flattest, _starts(params))
         # What the tolerance leaves of the descent, and rounding, are not signs of a saddle.
-        noise = _PAST * abs(jnp.sum(grad * step)) + 64 * jnp.finfo(value.dtype).eps * abs(value)
+        rounding = _ROUNDINGS * jnp.finfo(value.dtype).eps * abs(value)
+        noise = _PAST * abs(jnp.sum(grad * step)) + rounding
         rays = jnp.concatenate([_PAST * step[None], flat, -flat])
         return lax.map(lambda ray: _falls(loss, params, value, noise, ray), rays).any()
 
@@ -58,10 +62,8 @@ def _flattest(hessian_times: Callable[[Array], Array], vector: Array) -> Array:
         for _ in range(2):  # once leaves rounding errors that grow
             new -= matmul(matmul(basis, new), basis)
         length = jnp.linalg.norm(new)
-        return (
-            basis,
-            jnp.where(length > eps**0.5 * jnp.linalg.norm(image), new / length, 0),
-        ), image
+        is_new = length > eps**0.5 * jnp.linalg.norm(image)  # or else it is rounding
+        return (basis, jnp.where(is_new, new / length, 0)), image
 
     empty = jnp.zeros((count, len(vector)), vector.dtype)
     (basis, _), images = lax.scan(extend, (empty, vector), jnp.arange(count))
@@ -78,7 +80,7 @@ def _falls(
     def further(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         rung, last, run = state
         change = loss(params + 2.0**rung * ray) - value
-        steady = (abs(last) > noise) & (change / last > jnp.where(last < 0, 2.8, 1.4))
+        steady = (abs(last) > noise) & (change / last > jnp.where(last < 0, _CONCAVE, _RISING))
         return rung + 1, change, jnp.where(steady, run + 1, 0)
 
     zero = jnp.zeros_like(value)

@@ -6,6 +6,7 @@ Every test compares like with like, so none depends on the units of the loss or 
 from typing import TYPE_CHECKING, NamedTuple
 
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 
 from jaxml.arrays import Array
 from jaxml.status import Status, first_status
@@ -13,10 +14,11 @@ from jaxml.status import Status, first_status
 if TYPE_CHECKING:
     from jaxml.optimize.newton import State
 
-_NEAR_ZERO = 1e-4  # a parameter that ends at zero is measured by this share of how far it came
+NEAR_ZERO = 1e-4  # a parameter that ends at zero is measured by this share of how far it came
 _ROUNDINGS = 100  # of the loss, which a sum of many terms may gather
 _STEADY = 0.9  # near a minimum each step is far shorter than the last; these are not
 _FADING = 0.7  # on a tail like e⁻ᶿ, each step gains 1/e of what the last one did
+NEGLIGIBLE = 0.6  # eps to this power is well over rounding, and well under any tolerance
 _PATIENCE = 3  # steps that drift, before that counts
 
 
@@ -27,6 +29,11 @@ class Rule(NamedTuple):
     # For convex losses: give up when the curvature in some direction falls to this share of its
     # peak. None: carry on, with a safeguarded step.
     flatness: Array = None
+
+
+def default_tol(dtype: DTypeLike) -> float:
+    """Near a minimum each Newton step squares the error, so after one of √eps none is left."""
+    return float(jnp.finfo(dtype).eps) ** 0.5
 
 
 def norm(curvature: Array, vector: Array) -> Array:
@@ -46,7 +53,7 @@ def is_slight(state: "State", rule: Rule) -> Array:
 def _is_small(new: "State", rule: Rule) -> Array:
     """Each parameter's step is small beside that parameter, or beside all of them."""
     eps, curvature = jnp.finfo(new.params.dtype).eps, abs(jnp.diag(new.here.hessian))
-    own = rule.tol * (abs(new.params) + _NEAR_ZERO * abs(new.params - new.start))
+    own = rule.tol * (abs(new.params) + NEAR_ZERO * abs(new.params - new.start))
     rounding = _ROUNDINGS * eps * jnp.sqrt(abs(new.here.value))
     shared = rule.shared_tol * norm(curvature, new.params) + rounding
     step = abs(new.step)
@@ -56,11 +63,10 @@ def _is_small(new: "State", rule: Rule) -> Array:
 def _drift(old: "State", new: "State", steady: Array) -> tuple[Array, Array]:
     """For how many steps the parameters have moved to no effect, and whether they are growing.
 
-    Slow progress along a valley is no drift, unless it leads outwards or is dying away. A gain is
-    negligible below eps^0.6 of the loss: well over its rounding, and well under any tolerance.
+    Slow progress along a valley is no drift, unless it leads outwards or is dying away.
     """
     limits, value = jnp.finfo(new.params.dtype), new.here.value
-    negligible = limits.eps**0.6 * jnp.minimum(abs(value), new.start_value - value)
+    negligible = limits.eps**NEGLIGIBLE * jnp.minimum(abs(value), new.start_value - value)
     idle = steady & (gain(new) <= negligible + limits.tiny**0.5)
     growing = norm(1, new.params) > jnp.maximum(norm(1, old.params), norm(1, old.start))
     fading = gain(new) <= _FADING * gain(old) + limits.tiny**0.5

@@ -11,6 +11,7 @@ from jaxml.quasar.response import response
 FEWEST_BINS = 20  # with data; fewer say too little to set a continuum by
 _SPIKE = 10  # times its neighbours, and times its noise
 _MEDIAN_OF_CHI2 = 0.455  # with one degree of freedom
+_LEAST_VARIANCE = 1e-8  # so that a noiseless mock gets finite weights, at a signal-to-noise of 10⁴
 Window = tuple[float, float]
 
 
@@ -86,9 +87,7 @@ def resampled(spectra: Spectra, values: np.ndarray, rest: np.ndarray) -> np.ndar
 
 def masked_median(values: np.ndarray, used: np.ndarray) -> np.ndarray:
     """Of each row; NaN if none of it is used."""
-    count, ordered = used.sum(1, keepdims=True), np.sort(np.where(used, values, np.inf))
-    median = np.take_along_axis(ordered, np.c_[(count - 1) // 2, count // 2], 1).mean(1)
-    return np.where(count[:, 0] > 0, median, np.nan)
+    return np.ma.median(np.ma.masked_array(values, ~used), 1).filled(np.nan)
 
 
 def is_significant(flux: np.ndarray, used: np.ndarray) -> np.ndarray:
@@ -122,4 +121,4 @@ def _noise_variance(flux: np.ndarray, weights: np.ndarray, used: np.ndarray) -> 
     flux, weights, used = (np.take_along_axis(a, order, 1) for a in (flux, weights, used))
     noise = 1 / np.where(weights > 0, weights, 1)
     jitter = np.diff(flux, 2) ** 2 / (noise[:, :-2] + 4 * noise[:, 1:-1] + noise[:, 2:])
-    return np.maximum(masked_median(jitter, used[:, 2:]) / _MEDIAN_OF_CHI2, 1e-8)
+    return np.maximum(masked_median(jitter, used[:, 2:]) / _MEDIAN_OF_CHI2, _LEAST_VARIANCE)

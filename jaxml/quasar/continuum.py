@@ -181,10 +181,8 @@ class _Training:
         """The prior alone would give a continuum, but not one that these spectra taught."""
         seen = self.centres[prepared.bins.weights.any(0)]
         low, high = self.preparation.predict
-        if (
-            seen[0] > low + self.preparation.bandwidth
-            or seen[-1] < high - self.preparation.bandwidth
-        ):
+        margin = self.preparation.bandwidth
+        if seen[0] > low + margin or seen[-1] < high - margin:
             raise FitError(
                 f"no training spectrum covers all of predict, {low:g}-{high:g} Å; together they"
                 f" cover {seen[0]:g}-{seen[-1]:g} Å"

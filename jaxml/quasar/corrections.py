@@ -79,14 +79,10 @@ class Corrections:
             return spectra
         if spectra.redshift is None:
             raise ValueError("masks need observed wavelengths, so the spectra need redshifts")
-        flux, weights = (
-            spectra.flux.copy(),
-            None if spectra.weights is None else spectra.weights.copy(),
-        )
-        observed, masked = (
-            np.broadcast_to(spectra.wavelength, flux.shape),
-            np.zeros(flux.shape, bool),
-        )
+        flux = spectra.flux.copy()
+        weights = None if spectra.weights is None else spectra.weights.copy()
+        observed = np.broadcast_to(spectra.wavelength, flux.shape)
+        masked = np.zeros(flux.shape, bool)
         if self.sky:
             masked |= _inside(spectra.wavelength, self.sky[0])
             masked |= len(self.sky[1]) > 0 and _inside(spectra.rest_wavelength, self.sky[1])
@@ -118,9 +114,7 @@ def _entries(
     found = []
     for number, rows in enumerate(catalog.rows(spectra) if catalog else ()):
         if catalog and rows:
-            pairs = np.c_[
-                catalog.columns[first][rows].ravel(), catalog.columns[second][rows].ravel()
-            ]
+            pairs = np.stack([catalog.columns[name][rows].ravel() for name in (first, second)], 1)
             if len(pairs := np.unique(pairs[(pairs[:, 0] >= 0) & (pairs[:, 1] > 0)], axis=0)):
                 found.append((number, pairs))
     return found

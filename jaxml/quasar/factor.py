@@ -80,9 +80,8 @@ class FactorModel:
             return _summaries(self.params, self.rival, self.wavelength, bins, start)
 
         blank = np.full(bins.flux.shape, np.nan)
-        fit = Fit(
-            blank, blank.copy(), Symptoms(*np.full((len(Symptoms._fields), len(usable)), np.nan))
-        )
+        unknown = Symptoms(*np.full((len(Symptoms._fields), len(usable)), np.nan))
+        fit = Fit(blank, blank.copy(), unknown)
         if usable.any():
             found = gathered(in_chunks(work, bins.take(usable)), usable.sum())
             for whole, part in zip(*map(jax.tree.leaves, (fit, found)), strict=True):

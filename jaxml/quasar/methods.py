@@ -14,6 +14,8 @@ from jaxml.quasar.training import Progress
 
 METHODS = ("mean", "knn", "ridge")
 
+_ROUNDING = 1e-9  # so that a product like 0.7 × 10 counts as the whole number that it is
+
 
 class Band(NamedTuple):
     """± quantile · √(scatter + noise_share · noise), which holds a whole curve at the level."""
@@ -78,10 +80,10 @@ def _conformal_band(residuals: np.ndarray, sample: Sample, level: float) -> Band
     noise_share = min(1.0, 0.8 * variance.sum() / noise.sum()) if noise.any() else 0.0
     scatter = np.maximum(variance - noise_share * noise, 0.2 * variance.mean() + 1e-300)
     scores = np.sort((abs(residuals) / Band(scatter, noise_share, 1).half_width(sample)).max(1))
-    rank = math.ceil(level * (len(scores) + 1) - 1e-9)
+    rank = math.ceil(level * (len(scores) + 1) - _ROUNDING)
     if rank <= len(scores):
         return Band(scatter, noise_share, scores[rank - 1])
-    needed = math.ceil(level / (1 - level) - 1e-9)
+    needed = math.ceil(level / (1 - level) - _ROUNDING)
     warnings.warn(
         f"too few training spectra for a {100 * level:g}% band, which needs {needed}; it is"
         " infinite",

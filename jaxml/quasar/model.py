@@ -94,10 +94,8 @@ class ContinuumModel:
 
         (scale, bins, reasons), observed = by_chunks(prepare, spectra)
         fit = model.fit(bins, usable := reasons == "")
-        log_continuum, factor = (
-            fit.log_continuum + np.log(scale)[:, None],
-            _response(spectra, wavelength),
-        )
+        log_continuum = fit.log_continuum + np.log(scale)[:, None]
+        factor = _response(spectra, wavelength)
         level = (log_continuum - model.params.mean)[:, red].mean(1, keepdims=True)
         continuum = factor * np.exp(on_grid(log_continuum))
         relative = np.hypot(on_grid(fit.log_std), _UNRESOLVED)

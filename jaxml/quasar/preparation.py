@@ -75,10 +75,8 @@ class Preparation:
     whole: bool
 
     def __post_init__(self) -> None:
-        predict, given = (
-            checked_window("predict", self.predict),
-            checked_window("given", self.given),
-        )
+        predict = checked_window("predict", self.predict)
+        given = checked_window("given", self.given)
         if predict[0] <= given[1] and given[0] <= predict[1]:
             raise ValueError(f"predict {predict} and given {given} overlap; keep them apart")
         if np.ptp([*predict, *given]) > MAX_SPAN:

@@ -47,9 +47,8 @@ def quasars(wavelength: np.ndarray) -> Prior:
     covariance += _LINE_SHAPE**2 * np.outer(share, share) * _waves(wavelength, _SHAPE_LENGTH)
     covariance += sum(size**2 * _waves(wavelength, length) for length, size in _WAVES.items())
 
-    bend = np.diff(np.eye(len(wavelength)), 2, 0) / (
-        _BEND + _BEND_IN_LINES * share[1:-1, None] ** 2
-    )
+    allowed = _BEND + _BEND_IN_LINES * share[1:-1, None] ** 2
+    bend = np.diff(np.eye(len(wavelength)), 2, 0) / allowed
     return Prior(SLOPE * log_ratio + profile, _leading(covariance, RANK - 1), bend.T @ bend)
 
 

@@ -51,10 +51,8 @@ def simulate(
         >>> spectra.flux.shape, truth.shape
         ((3, 4600), (3, 4600))
     """
-    count, rng = (
-        whole_number("count", count, 1),
-        np.random.default_rng(whole_number("seed", seed, 0)),
-    )
+    count = whole_number("count", count, 1)
+    rng = np.random.default_rng(whole_number("seed", seed, 0))
     redshift_error = in_unit("redshift_error", redshift_error, "km/s")
     if not 0 < snr < np.inf or not 0 <= redshift_error < 1e4:
         raise ValueError(
@@ -68,9 +66,8 @@ def simulate(
             f"redshift must be a number or a range (low, high) from 0 to 10; got {redshift!r}"
         )
     if wavelength is None:
-        wavelength = (
-            np.arange(1000.0, 1600) if redshift is None else 10 ** (np.arange(35520, 40120) / 1e4)
-        )
+        boss = 10 ** (np.arange(35520, 40120) / 1e4)
+        wavelength = np.arange(1000.0, 1600) if redshift is None else boss
     grid = np.asarray(in_angstroms("wavelength", wavelength), float)
     if grid.ndim != 1 or len(grid) < 2 or not (np.diff(grid, prepend=0) > 0).all():
         raise ValueError("wavelength must be a vector of positive, increasing values")
@@ -93,20 +90,8 @@ def simulate(
 def _continua(rest: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     centre, equivalent_width, sigma, ionisation, metal = _LINES.T
     factors = rng.normal(size=(12, len(rest), 1))
-    (
-        slope,
-        bend,
-        baldwin,
-        hardness,
-        metallicity,
-        cores,
-        hydrogen,
-        breadth,
-        wings,
-        wind,
-        low_shift,
-        iron,
-    ) = factors
+    slope, bend, baldwin, hardness, metallicity, cores = factors[:6]
+    hydrogen, breadth, wings, wind, low_shift, iron = factors[6:]
     broad, lyman = sigma > 3000, np.isin(centre, (1025.72, LYMAN_ALPHA))
     strength = equivalent_width * np.exp(
         0.25 * baldwin + 0.15 * hardness * (2 * ionisation - 1) + 0.25 * metallicity * metal
@@ -121,9 +106,8 @@ def _continua(rest: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     )
     log_ratio = np.log(rest / 1450)
     power_law = np.exp((SLOPE + 0.6 * slope + 0.15 * bend * np.minimum(log_ratio, 0)) * log_ratio)
-    return power_law * [
-        1 + np.interp(grid, _LINE_GRID, row) for grid, row in zip(rest, lines, strict=True)
-    ]
+    emission = [np.interp(grid, _LINE_GRID, row) for grid, row in zip(rest, lines, strict=True)]
+    return power_law * (1 + np.array(emission))
 
 
 def _forest(

@@ -64,13 +64,14 @@ def _expectations(
             return losses.absorption_misfit(new, bins.flux, noise, mixture)
 
         slopes = inference.elementwise_derivatives(misfit, jnp.zeros(()))
-        return (new, Symptoms.of(posterior, wavelength)), _Totals(
+        totals = _Totals(
             z[1:],
             jnp.outer(z[1:], z[1:]) + matmul(root.T, root),
             evidence.gradient + evidence.information * (new - start),
             evidence.information,
             *(matmul(evidence.trust, slope) * axis for slope in slopes),
         )
+        return (new, Symptoms.of(posterior, wavelength)), totals
 
     each, terms = jax.vmap(one)(bins, start)
     return each, jax.tree.map(partial(jnp.tensordot, weights, axes=1, precision="highest"), terms)

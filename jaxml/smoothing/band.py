@@ -21,18 +21,14 @@ from jaxml.smoothing.tiles import Tiling, dot_data, product
 
 class Band:
     def __init__(self, grid: Grid, model: LocalModel, method: Method, style: Style) -> None:
-        self.x, self.tiling, n = (
-            grid.x,
-            Tiling(grid.asked, method.tile, style),
-            grid.x.high.shape[1],
-        )
+        self.x, n = grid.x, grid.x.high.shape[1]
+        self.tiling = Tiling(grid.asked, method.tile, style)
         self.widths = [min(width, n) for width in method.widths or [method.width]]
         queries, h = self.tiling.cut((grid.queries, grid.bandwidth))
         number = jnp.arange(h.shape[1], dtype=jnp.int32)[None, :, None]
         row, start, covered = number // self.tiling.count, 0 * number, number >= 0
-        if (
-            min(self.widths) < n
-        ):  # windows move right with their queries, so a tile's ends bound them
+        # Windows move right with their queries, so a tile's ends bound them.
+        if min(self.widths) < n:
             edge, closed = model.kernel.support * h, not model.kernel.is_compact
             start = grid.search(queries[..., :1], -edge[..., :1], row, past=not closed)
             stop = grid.search(queries[..., -1:], edge[..., -1:], row, past=closed)
@@ -45,9 +41,8 @@ class Band:
 
         def work(width: int, tile: Any, factor: Array, given: Any) -> Any:
             queries, h, per_h, start, covered = tile
-            x, y, w = jax.tree.map(
-                lambda a: lax.dynamic_slice_in_dim(a, start[0, 0], width, 1), points
-            )
+            band = partial(lax.dynamic_slice_in_dim, start_index=start[0, 0], slice_size=width)
+            x, y, w = jax.tree.map(partial(band, axis=1), points)
             y, w = replace(data, y=y, w=w, factor=factor).cleaned()
             d = x - queries[0, :, None]
             t = jnp.clip(d * per_h.T, -model.kernel.support, model.kernel.support)
@@ -62,6 +57,5 @@ class Band:
             return finish(Sums(moments, squares, dot_data(times, len(y), taps), (), covered), given)
 
         tiles = self.tiles, *self.tiling.cut((data.factor, given))
-        return self.tiling.map(
-            [partial(work, width) for width in self.widths], tiles, max(self.widths)
-        )
+        works = [partial(work, width) for width in self.widths]
+        return self.tiling.map(works, tiles, max(self.widths))

@@ -71,15 +71,13 @@ def select_bandwidth(
         if isinstance(curves.x, np.ndarray):
             curves = curves._replace(x=from_origin(curves.x, None)[0])
         if boundary.traced:
-            best = _choose_traced(
-                curves._replace(y=jnp.asarray(curves.y, dtype)), model, leave_out, per_curve
-            )
+            curves = curves._replace(y=jnp.asarray(curves.y, dtype))
+            best = _choose_traced(curves, model, leave_out, per_curve)
         else:
             check_values(given)
             # The score tells small differences apart, so it gets float64 whatever the data are.
-            curves = _standardised(
-                curves._replace(y=curves.y.astype(float, copy=False)), degree, per_curve, dtype
-            )
+            curves = curves._replace(y=curves.y.astype(float, copy=False))
+            curves = _standardised(curves, degree, per_curve, dtype)
             best = np.exp(Search(curves, model, leave_out, per_curve).best())
             if np.isnan(best).all():
                 raise FitError(

@@ -24,6 +24,7 @@ from jaxml.smoothing.plan import Job, Method, Plan, cheapest, with_repairs
 from jaxml.smoothing.program import Chunk
 
 _LINE = LocalModel(KERNELS["tricube"], degree=1)
+_ROUNDING = 1e-10  # so that 0.29 × 100 points makes 29, as in statsmodels
 
 
 class _Options(TypedDict, total=False):
@@ -117,18 +118,13 @@ def lowess(
         raise ValueError(f"fraction must be a number above 0 and at most 1; got {fraction!r}")
     curves, layout = as_curves(x, y, weights, at, None, axis)
     sizes = np.arange(1, curves.y.shape[-1] + 1)
-    neighbours = np.minimum(np.maximum(fraction * sizes + 1e-10, 2).astype(int), sizes)
+    neighbours = np.minimum(np.maximum(fraction * sizes + _ROUNDING, 2).astype(int), sizes)
     absent = _most_absent(curves)
     longest = bucket(int(neighbours[-1]) + (absent or 0), 32)
     complete = absent == 0 or (None if absent is None and weights is None else False)
     passes = whole_number("robust", robust, 0)
-    task = _Lowess(
-        _LINE._replace(extras=("variance",) * bool(return_std)),
-        passes,
-        longest=longest,
-        complete=complete,
-        bounded=absent is not None,
-    )
+    model = _LINE._replace(extras=("variance",) * bool(return_std))
+    task = _Lowess(model, passes, longest=longest, complete=complete, bounded=absent is not None)
     curves = curves._replace(bandwidth=neighbours.astype(float))
     results = list(map(layout.restore, driver.run(task, curves, 1 + task.return_std)))
     return tuple(results) if return_std else results[0]

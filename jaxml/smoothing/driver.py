@@ -14,8 +14,9 @@ from jaxml.checks import require_memory
 from jaxml.padding import bucket, padded
 from jaxml.smoothing import hat, program, resident
 from jaxml.smoothing.grids import Positions
-from jaxml.smoothing.inputs import Curves, as_rows, check_values, from_origin, reordered, sorting
+from jaxml.smoothing.inputs import Curves, as_rows, check_values, from_origin
 from jaxml.smoothing.loops import Style
+from jaxml.smoothing.ordering import host_order, reordered
 from jaxml.smoothing.plan import MAX_PAIRS, PER_POINT, Job, Plan
 from jaxml.smoothing.program import Report, Task
 from jaxml.threads import in_threads
@@ -24,8 +25,6 @@ _MISSING = Curves(x=np.nan, y=0, weights=0, at=np.nan, bandwidth=1)
 # Points to a chunk, on a CPU and on an accelerator. Curves that share their taps need many to repay
 # them; other work needs several times the memory, which a CPU reuses only if it is little.
 _SHARING, _OTHERWISE = {True: 2**21, False: 2**26}, {True: 2**17, False: 2**22}
-
-
 _AT_ONCE = 2**15  # points; with so few, a CPU need not take them in steps either
 
 
@@ -36,11 +35,11 @@ def run(task: Task, given: Curves, outputs: int = 1) -> list[Array]:
     if 0 in shape:
         return boundary.result([np.empty(shape, dtype) for _ in range(outputs)])
     with boundary.computing(), np.errstate(all="ignore"):
-        if all(map(in_host_memory, boundary.jax_arrays)):
+        if boundary.on_host:
             require_memory("the result", outputs * math.prod(shape) * dtype.itemsize)
             results = [np.empty(shape, dtype) for _ in range(outputs)]
             devices = [array.device for array in boundary.jax_arrays[:1]] or _default_devices()
-            report = _from_host(task, as_rows(jax.tree.map(np.asarray, given)), results, devices)
+            report = _from_host(task, as_rows(boundary.local(given)), results, devices)
         else:
             results, report = _in_place(task, given, dtype, boundary)
             report = report if is_traced(report) else jax.device_get(report)
@@ -92,7 +91,7 @@ def _in_order(curves: Curves, dtype: Any) -> tuple[Curves, Array, Array]:
     if isinstance(x, np.ndarray) and isinstance(at, np.ndarray | None):
         x, at = from_origin(x, at) if x.dtype.kind != "f" or dtype == np.float32 else (x, at)
     x, at = (a.astype(float, copy=False) if isinstance(a, np.ndarray) else a for a in (x, at))
-    order, own_order = (sorting(a) if isinstance(a, np.ndarray) else None for a in (x, at))
+    order, own_order = (host_order(a) if isinstance(a, np.ndarray) else None for a in (x, at))
     curves = curves._replace(x=reordered(x, order), at=reordered(at, own_order))
     return curves, order, order if at is None else own_order
 
@@ -185,6 +184,10 @@ def _from_host(task: Task, given: Curves, results: list[np.ndarray], devices: li
     return Report(*map(any, zip(*reports, strict=True)))
 
 
+def _to_float32(x: np.ndarray) -> np.ndarray:
+    return x.astype(np.float32)
+
+
 def _in_place(
     task: Task, given: Curves, dtype: Any, boundary: Boundary
 ) -> tuple[list[Array], Report]:
@@ -192,11 +195,8 @@ def _in_place(
 
     def for_planning(array: Array) -> Array:
         small = not is_traced(array) and array.size == array.shape[-1]
-        return (
-            np.asarray(array)
-            if in_host_memory(array) or (small and array.is_fully_addressable)
-            else array
-        )
+        readable = in_host_memory(array) or (small and array.is_fully_addressable)
+        return np.asarray(array) if readable else array
 
     x, at, h = jax.tree.map(for_planning, (given.x, given.at, given.bandwidth))
     curves, order, query_order = _in_order(given._replace(x=x, at=at, bandwidth=h), dtype)
@@ -208,7 +208,7 @@ def _in_place(
         if not boundary.traced:
             curves = _padded(curves, Curves(float, None, None, float, None))
         x, at = (
-            Positions.split(a, dtype) if isinstance(a, np.ndarray) else a
+            Positions.split(a, dtype, _to_float32) if isinstance(a, np.ndarray) else a
             for a in (curves.x, curves.at)
         )
         return resident.run(task, plan, dtype, size, curves._replace(x=x, at=at))

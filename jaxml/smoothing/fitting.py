@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 
 from jaxml.arrays import Array, divide
+from jaxml.linalg import LEAST_FREEDOM
 from jaxml.smoothing import robust
 from jaxml.smoothing.engine import Smoother
 from jaxml.smoothing.grids import Grid, Positions
@@ -105,4 +106,4 @@ def _noise_variance(y: Array, w: Array, fit: Fit) -> Array:
     """Of a point of unit weight: E[w r²] = σ² (1 - 2 leverage + w variance) at each point."""
     squares = (w * jnp.where(w > 0, y - fit.value, 0) ** 2).sum(-1, keepdims=True)
     freedom = jnp.where(w > 0, 1 - w * (2 * fit.leverage - fit.variance), 0).sum(-1, keepdims=True)
-    return divide(squares, freedom, freedom > 0.01, jnp.nan)  # an interpolant shows no noise
+    return divide(squares, freedom, freedom > LEAST_FREEDOM, jnp.nan)

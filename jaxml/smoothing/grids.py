@@ -1,5 +1,6 @@
 """Where the points and the queries of some curves lie."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -8,8 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.typing import DTypeLike
 
 from jaxml.arrays import Array
+
+
+def _to_float32(x: Array) -> Array:
+    return lax.reduce_precision(x, 8, 23)  # XLA may drop a cast there and back, but not this
 
 
 @jax.tree_util.register_dataclass
@@ -21,15 +27,12 @@ class Positions:
     low: Array = None
 
     @staticmethod
-    def split(x: Array, dtype: Any) -> "Positions":
+    def split(x: Any, dtype: DTypeLike, rounded: Callable[[Any], Any] = _to_float32) -> "Positions":
         if isinstance(x, Positions):
             return x
         if x.dtype.kind == "f" and x.dtype.itemsize <= np.dtype(dtype).itemsize:
             return Positions(x.astype(dtype))
-        if x.dtype.kind == "f":  # XLA may drop a cast there and back, but not this rounding
-            high = x.astype(dtype) if isinstance(x, np.ndarray) else lax.reduce_precision(x, 8, 23)
-        else:
-            high = x - x % 256
+        high = rounded(x) if x.dtype.kind == "f" else x - x % 256
         return Positions(high.astype(dtype), (x - high).astype(dtype))
 
     def __sub__(self, other: "Positions") -> Array:
@@ -68,9 +71,8 @@ class Grid(NamedTuple):
         """NaN marks a missing point or query."""
         rows = max(len(array) for array in jax.tree.leaves((x, at, bandwidth)))
         (x, real), (queries, asked) = _filled(x, rows), _filled(x if at is None else at, rows)
-        span = lax.stop_gradient(
-            jnp.maximum(x[:, -1:] - queries[:, :1], queries[:, -1:] - x[:, :1])
-        )
+        span = jnp.maximum(x[:, -1:] - queries[:, :1], queries[:, -1:] - x[:, :1])
+        span = lax.stop_gradient(span)
         # Any wider, and a kernel is level across the whole curve to working precision.
         widest = jnp.where(span > 0, span * jnp.finfo(span.dtype).eps ** -0.5, 1)
         bandwidth = jnp.minimum(bandwidth, widest)
@@ -114,7 +116,6 @@ def _count(real: Array) -> Array:
 def _filled(x: Positions, rows: int) -> tuple[Positions, Array]:
     real = jnp.isfinite(x.high)
     last = x.along(_count(real) - 1)
-    filled = jax.tree.map(
-        lambda part, end: jnp.where(real, part, jnp.where(real[:, :1], end, 0)), x, last
-    )
+    last = jax.tree.map(lambda end: jnp.where(real[:, :1], end, 0), last)
+    filled = jax.tree.map(partial(jnp.where, real), x, last)
     return jax.tree.map(lambda a: jnp.broadcast_to(a, (rows, a.shape[1])), (filled, real))

@@ -39,7 +39,7 @@ def _blocks(model: LocalModel, width: int, points: Array, origins: Array, h: Arr
 
 def fill(result: np.ndarray, model: LocalModel, x: Array, y: Array, w: Array, h: float) -> bool:
     """Smooth the rows of `y` on sorted `x`. False if this is not the way, or any value is amiss."""
-    (count, n), reach = y.shape, model.kernel.support * h * (1 + 1e-5)
+    (count, n), reach = y.shape, model.kernel.extent(h)
     if count < _FEWEST_CURVES or not (0 < h < x[-1] - x[0] < np.inf and (w is None or w.min() > 0)):
         return False
     points = np.zeros((2, _TILE * bucket(-(-n // _TILE), 16)))

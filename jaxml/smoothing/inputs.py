@@ -1,11 +1,9 @@
-"""From users' arguments to sorted curves, and the rules that their values must keep."""
+"""From users' arguments to curves, and the rules that their values must keep."""
 
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jaxml.arrays import Array, namespace
 from jaxml.checks import as_real, require, whole_number
@@ -128,39 +126,7 @@ def check_values(curves: Curves) -> None:
 def from_origin(x: np.ndarray, at: Any) -> tuple[np.ndarray, Any]:
     """Measured from one of the points, in float64, so that large integers keep their digits."""
     exact = np.int64 if all(a.dtype.kind in "iu" for a in (x, at) if a is not None) else np.float64
-    origin = np.nan_to_num(
-        x.flat[np.isfinite(x[(0,) * (x.ndim - 1)]).argmax()], posinf=0, neginf=0
-    ).astype(exact)
+    first_curve = x[(0,) * (x.ndim - 1)]
+    origin = first_curve[np.isfinite(first_curve).argmax()]
+    origin = np.nan_to_num(origin, posinf=0, neginf=0).astype(exact)
     return jax.tree.map(lambda array: (array.astype(exact) - origin).astype(float), (x, at))
-
-
-def sorting(x: Array) -> Array:
-    """The order that sorts the last axis, NaNs last; None if it is known to be sorted."""
-    if isinstance(x, np.ndarray):
-        ordered = (x[..., 1:] >= x[..., :-1]).all() or (
-            (x[..., 1:] >= x[..., :-1]) | np.isnan(x[..., 1:])
-        ).all()
-        return None if ordered else np.argsort(x, kind="stable")
-    x = lax.stop_gradient(x)
-    return lax.cond(
-        jnp.all((x[..., 1:] >= x[..., :-1]) | jnp.isnan(x[..., 1:])),
-        lambda: lax.broadcasted_iota(jnp.int32, x.shape, x.ndim - 1),
-        lambda: jnp.argsort(x).astype(jnp.int32),
-    )
-
-
-def reordered(array: Array, order: Array, back: bool = False) -> Array:
-    """With its last axis in that order or, if `back`, in the order that it had before it."""
-    if array is None or order is None:
-        return array
-    if back:
-        places = np.broadcast_to(np.arange(order.shape[-1], dtype=order.dtype), order.shape)
-        if isinstance(order, np.ndarray):
-            np.put_along_axis(inverse := np.empty_like(order), order, places, -1)
-            order = inverse
-        else:
-            order = jnp.put_along_axis(order, order, places, -1, inplace=False)
-    xp = namespace(array, order)
-    if order.size == order.shape[-1]:
-        return xp.take(array, order.ravel(), -1)
-    return xp.take_along_axis(xp.broadcast_to(array, order.shape), order, -1)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 
 from jaxml.arrays import Array
 
@@ -17,6 +18,10 @@ class Kernel(NamedTuple):
     @property
     def is_compact(self) -> bool:
         return self.reach == self.support
+
+    def extent(self, bandwidth: float | np.ndarray) -> float | np.ndarray:
+        """A little past the support, to hold every point that float32 might round into it."""
+        return self.support * bandwidth * (1 + 1e-5)
 
     def __call__(self, d: Array, bandwidth: Array, t: Array = None) -> Array:
         """The weight at distance d. Give t = d / bandwidth if it is at hand."""

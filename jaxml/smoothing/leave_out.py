@@ -15,6 +15,9 @@ from jaxml.smoothing.local_fit import ROUNDING, LocalModel, Sums, dot, powers, s
 from jaxml.smoothing.plan import Job, Method, Plan, choose_method
 from jaxml.smoothing.program import Chunk
 
+# By the bytes in a float. A score needs fewer digits than a fit, and there are no repairs here.
+_TOLERANCE = {4: 1.7e-3, 8: 5.5e-7}
+
 
 @dataclass(frozen=True)
 class HeldOutErrors:
@@ -36,20 +39,19 @@ class HeldOutErrors:
             own, per_unit, (their_moments, their_data) = given
             y, w = own.cleaned()
             moments = _less(_less(sums.moments, their_moments), [w])
-            errors = _less(
-                sums.errors, [-ROUNDING[y.dtype.itemsize] * m for m in sums.moments[::2]]
-            )
+            rounding = [-ROUNDING[y.dtype.itemsize] * moment for moment in sums.moments[::2]]
+            errors = _less(sums.errors, rounding)
             rest = sums._replace(moments=moments, errors=errors[: model.degree + 1])
-            a, predictable = solve(model, rest, per_unit, float(jnp.finfo(y.dtype).eps) ** 0.4)
+            a, predictable = solve(model, rest, per_unit, _TOLERANCE[y.dtype.itemsize])
             fit = sums.dot_data(a) - a[0] * w * y - (dot(a, their_data) if their_data else 0)
             # Where the rest cannot predict a point, the overall polynomial does, which is zero.
             return w * (y - jnp.where(predictable, fit, 0)) ** 2
 
         given = data, grid.per_unit, self._neighbours_sums(grid, *data.cleaned())
-        errors = Smoother(grid, model, plan.on_data, plan).windows.sums(model, data, finish, given)
-        return [jnp.where(grid.asked, errors / data.factor, 0).astype(errors.dtype)], jnp.bool_(
-            False
-        )
+        windows = Smoother(grid, model, plan.on_data, plan).windows
+        errors = windows.sums(model, data, finish, given)
+        errors = jnp.where(grid.asked, errors / data.factor, 0).astype(errors.dtype)
+        return [errors], jnp.bool_(False)
 
     def _neighbours_sums(self, grid: Grid, y: Array, w: Array) -> tuple[list[Array], list[Array]]:
         """The neighbours' shares of Σ K w tᵏ and Σ K w y tᵏ."""

@@ -31,6 +31,8 @@ Vector = Sequence[Array]
 # and the rounding error of a plain sum, with a margin.
 TOLERANCE = {4: 1e-4, 8: 1e-9}
 ROUNDING = {4: 7e-7, 8: 1e-14}
+_FOR_VARIANCES = 100  # times the tolerance: a standard error needs fewer digits than a value
+_SURELY = 0.99  # of the kernel's reach, to allow for the errors of the sums
 
 
 class LocalModel(NamedTuple):
@@ -107,10 +109,8 @@ def powers(first: Array, t: Array, count: int) -> list[Array]:
 
 def all_powers(base: Array, count: int, axis: int = -1) -> Array:
     """baseᵏ for k < count along a new first or last axis, by repeated squaring."""
-    base, k = (
-        jnp.expand_dims(base, axis),
-        jnp.arange(count).reshape(-1, *[1] * (base.ndim * (axis == 0))),
-    )
+    k = jnp.arange(count).reshape(-1, *[1] * (base.ndim * (axis == 0)))
+    base = jnp.expand_dims(base, axis)
     return math.prod(jnp.where(k >> b & 1, base**2**b, 1) for b in range((count - 1).bit_length()))
 
 
@@ -147,18 +147,16 @@ def _plus(u: Vector, factor: Array, v: Vector) -> list[Array]:
 def fit_from_sums(model: LocalModel, sums: Sums, bandwidth: Array, per_unit: Array) -> Fit:
     """The value is NaN unless it is sure. `doubtful` marks all windows that hold any data."""
     size, dtype = model.degree + 1, sums.moments[0].dtype
-    a, sound = solve(model, sums, per_unit, TOLERANCE[dtype.itemsize])
+    a, sound = solve(model, sums, per_unit, tolerance := TOLERANCE[dtype.itemsize])
     a = [entry * (math.factorial(model.derivative) / bandwidth**model.derivative) for entry in a]
     if not model.kernel.is_compact:  # a small mean square distance proves that data are in reach
-        sound &= sums.moments[2] < (0.99 * model.kernel.reach) ** 2 * sums.moments[0]
+        sound &= sums.moments[2] < (_SURELY * model.kernel.reach) ** 2 * sums.moments[0]
     variance: Array = sums.squares and dot(a, [dot(sums.squares[k:], a) for k in range(size)])
     if sums.square_error is not None:
-        sound &= sums.square_error * dot(a, a) < 100 * TOLERANCE[dtype.itemsize] * variance
+        sound &= sums.square_error * dot(a, a) < _FOR_VARIANCES * tolerance * variance
     value = sums.dot_data(a)
     if len(sound) < len(value):  # XLA would redo the solve for each curve, but never a division
         sound = 1 / jnp.where(sound, 1, jnp.inf) > 0
     has_data = (sums.moments[0] != 0) | ~jnp.asarray(sums.covered)
-    fit = Fit(
-        jnp.where(sound, value, jnp.nan), has_data, variance, a[0], size * sound.astype(dtype)
-    )
-    return fit.only(model.extras)
+    value, rank = jnp.where(sound, value, jnp.nan), size * sound.astype(dtype)
+    return Fit(value, has_data, variance, a[0], rank).only(model.extras)

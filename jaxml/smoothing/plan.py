@@ -127,7 +127,7 @@ def _rounded(job: Job, width: int) -> int:
 
 
 def _band(job: Job, tile: int) -> Method:
-    edges = job.model.kernel.support * job.bandwidth * (1 + 1e-5)
+    edges = job.model.kernel.extent(job.bandwidth)
     low = job.queries[:, ::tile] - edges
     high = np.fmax.reduceat(job.queries, np.arange(0, job.queries.shape[1], tile), 1) + edges
     points = np.zeros(-(-job.m // tile), int)  # in each tile's band, at most

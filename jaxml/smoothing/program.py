@@ -55,7 +55,6 @@ class Report(NamedTuple):
     holes: Array  # the plan assumed none, so the results are wrong
 
 
-# XLA leaves half of an AVX-512 register unused unless it is asked.
 @partial(jax.jit, static_argnums=(0, 1, 2), compiler_options=WIDE_VECTORS)
 def packed(task: Task, plan: Plan, dtype: Any, curves: Curves) -> tuple[Any, Array]:
     """With the report as one array, which is quicker to fetch."""
@@ -65,10 +64,8 @@ def packed(task: Task, plan: Plan, dtype: Any, curves: Curves) -> tuple[Any, Arr
 
 def run(task: Task, plan: Plan, dtype: Any, curves: Curves) -> tuple[list[Array], Report]:
     """On sorted rows."""
-    x, at = (
-        Positions.split(curves.x, dtype),
-        None if curves.at is None else Positions.split(curves.at, dtype),
-    )
+    x = Positions.split(curves.x, dtype)
+    at = None if curves.at is None else Positions.split(curves.at, dtype)
     y, h, limits = curves.y.astype(dtype), curves.bandwidth, np.finfo(dtype)
     valid_h = (h > 0) & (h < np.inf)
     h = jnp.where(valid_h, h, 1).clip(limits.tiny * 2**10, limits.max / 2**10).astype(dtype)
@@ -77,9 +74,7 @@ def run(task: Task, plan: Plan, dtype: Any, curves: Curves) -> tuple[list[Array]
     w = w if plan.whole_x and curves.weights is not None else jnp.where(jnp.isfinite(x.high), w, 0)
 
     def fit(holes: bool) -> tuple[list[Array], Array, Array]:
-        unchecked = Curves(
-            x.high, y if holes else jnp.zeros_like(y[:1]), curves.weights, None, None
-        )
+        unchecked = Curves(x.high, y if holes else jnp.zeros_like(y[:1]), curves.weights, None, h)
         valid = [reduce(and_, (rule[2] for rule in rules(unchecked))), valid_h]
         valid += [] if at is None else [~jnp.isinf(at.high)]
         sound = reduce(and_, (array.all(-1, keepdims=True) for array in valid))
@@ -91,19 +86,13 @@ def run(task: Task, plan: Plan, dtype: Any, curves: Curves) -> tuple[list[Array]
         if at is not None or not plan.whole_x:
             keep &= jnp.isfinite((at or x).high)
         shape = len(y), results[0].shape[1]
-        return (
-            [jnp.broadcast_to(jnp.where(keep, r, jnp.nan), shape) for r in results],
-            ~sound.all(),
-            doubtful.any(),
-        )
+        results = [jnp.broadcast_to(jnp.where(keep, r, jnp.nan), shape) for r in results]
+        return results, ~sound.all(), doubtful.any()
 
     has_holes = ~jnp.isfinite(lax.stop_gradient(y).sum(1)).all()
     if plan.holes is None and len(w) < len(y) and y.size >= _WORTH_SHARING:
-        results, invalid, doubtful = lax.cond(
-            in_any_member(has_holes), partial(fit, True), partial(fit, False)
-        )
+        cases = partial(fit, True), partial(fit, False)
+        results, invalid, doubtful = lax.cond(in_any_member(has_holes), *cases)
     else:
         results, invalid, doubtful = fit(plan.holes is not False)
-    return results, Report(
-        invalid, doubtful, has_holes if plan.holes is False else jnp.bool_(False)
-    )
+    return results, Report(invalid, doubtful, has_holes & (plan.holes is False))

@@ -80,9 +80,8 @@ def _as_seconds(x: Any, at: Any, bandwidth: Any) -> tuple[Array, Array, Array]:
     def times(value: Any) -> np.ndarray:
         if hasattr(value, "asm8"):  # NumPy would drop the nanoseconds of pandas' scalars
             return np.asarray(value.asm8)
-        return np.asarray(
-            value, value.dtype.base if hasattr(value, "dtype") else _kind(value) + "8"
-        )
+        dtype = value.dtype.base if hasattr(value, "dtype") else _kind(value) + "8"
+        return np.asarray(value, dtype)
 
     def is_zoned(value: Any) -> bool:
         return getattr(getattr(value, "dtype", value), "tz", None) is not None

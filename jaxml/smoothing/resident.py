@@ -15,7 +15,8 @@ from jax.sharding import PartitionSpec as Spec
 from jaxml.arrays import Array, is_traced
 from jaxml.smoothing import program
 from jaxml.smoothing.grids import Positions
-from jaxml.smoothing.inputs import Curves, as_rows, reordered, sorting
+from jaxml.smoothing.inputs import Curves, as_rows
+from jaxml.smoothing.ordering import reordered, traced_order
 from jaxml.smoothing.plan import Plan
 from jaxml.smoothing.program import Report, Task
 
@@ -26,11 +27,9 @@ def run(task: Task, plan: Plan, dtype: Any, size: int, curves: Curves) -> Outcom
     """`size` curves at a time. `Positions` are sorted already; plain arrays need not be."""
     y, settings = curves.y, (task, plan, dtype, size)
     sharding = jax.typeof(y).sharding if is_traced(y) else getattr(y, "sharding", None)
-    if (
-        not isinstance(sharding, NamedSharding)
-        or sharding.mesh.size <= 1
-        or sharding.mesh.manual_axes
-    ):
+    if not isinstance(sharding, NamedSharding):
+        return _on_one_device(*settings, curves)
+    if sharding.mesh.size <= 1 or sharding.mesh.manual_axes:
         return _on_one_device(*settings, curves)
     mesh, batch_axes = sharding.mesh, tuple(sharding.spec)[: y.ndim - 1]
     if is_traced(y) and mesh.are_all_axes_auto and y.ndim > 1 and len(y) % mesh.size == 0:
@@ -63,10 +62,8 @@ def _(task: Task, plan: Plan, dtype: Any, size: int, primals: Any, tangents: Any
     """Plain autodiff of the same fit, with loops that can be run backwards."""
     changes = enumerate(jax.tree.leaves(tangents))
     moving = {i: change for i, change in changes if not isinstance(change, SymbolicZero)}
-    plan, leaves = (
-        plan._replace(style=plan.style._replace(reversible=True)),
-        jax.tree.leaves(primals),
-    )
+    plan = plan._replace(style=plan.style._replace(reversible=True))
+    leaves = jax.tree.leaves(primals)
 
     def fit(new: dict[int, Array]) -> Outcome:
         return _sorted(task, plan, dtype, size, *_with_leaves(primals, new))
@@ -82,7 +79,9 @@ def _with_leaves(tree: Any, new: dict[int, Array]) -> Any:
 @partial(jax.jit, static_argnums=(0, 1, 2, 3))
 def _sorted(task: Task, plan: Plan, dtype: Any, size: int, curves: Curves) -> Outcome:
     batch, (x, y, w, at, h) = curves.y.shape[:-1], as_rows(curves)
-    order, own_order = (None if isinstance(a, Positions | None) else sorting(a) for a in (x, at))
+    order, own_order = (
+        None if isinstance(a, Positions | None) else traced_order(a) for a in (x, at)
+    )
     x, y, w = (reordered(array, order) for array in (x, y, w))
     curves = Curves(x, y, w, reordered(at, own_order), h)
     work, count = partial(program.run, task, plan, dtype), -(-len(y) // size)
@@ -108,9 +107,8 @@ def _by_slices(work: Callable[[Curves], Outcome], curves: Curves, count: int) ->
         return list(map(place, totals[0], results)), Report(*map(jnp.logical_or, totals[1], report))
 
     results, report = jax.tree.map(jnp.zeros_like, jax.eval_shape(work, chunk(0)))
-    return lax.fori_loop(
-        0, count, step, ([jnp.zeros((rows, r.shape[1]), r.dtype) for r in results], report)
-    )
+    blank = [jnp.zeros((rows, r.shape[1]), r.dtype) for r in results]
+    return lax.fori_loop(0, count, step, (blank, report))
 
 
 def _by_copies(work: Callable[[Curves], Outcome], curves: Curves, count: int) -> Outcome:

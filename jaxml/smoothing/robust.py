@@ -16,6 +16,7 @@ from jaxml.smoothing.local_fit import Data, Fit, LocalModel
 CUTOFF = 6.0  # median absolute residuals
 # E[ρ(z)] and E[ρ(z) z²] for standard normal z: what the bisquare weights ρ leave of clean data.
 WEIGHT_KEPT, VARIANCE_KEPT = 0.889, 0.690
+_FIT_ERROR = 1e-11  # that the fast methods typically leave in float64, as a share of the data
 # A peak at least 0.7 bandwidths wide leaves residuals within this many times their smooth part.
 _SHAPE_ALLOWANCE = 6.0
 # Counts are taken for noise rather than outliers as the share of kinks goes from one to the other.
@@ -51,7 +52,7 @@ def reweighted(
 
 def _limit(data: Data, sizes: Array) -> Array:
     """Six median sizes of residual. Those at the level of rounding say nothing about the noise."""
-    resolution = max(16 * float(np.finfo(data.w.dtype).eps), 1e-11)  # of the fit, not just of y
+    resolution = max(16 * float(np.finfo(data.w.dtype).eps), _FIT_ERROR)
     rounding = resolution * abs(safe_sqrt(data.w) * data.y).mean(-1, keepdims=True)
     return CUTOFF * jnp.maximum(_median(sizes, data.w > 0), rounding)
 
@@ -149,14 +150,12 @@ def _median(values: Array, present: Array) -> Array:
     keys = lax.bitcast_convert_type(divide(fixed, peak, peak > 0).astype(jnp.float32), jnp.int32)
     keys = jnp.where(present, keys, 2**30)
     # XLA adds whole arrays several times faster than it sums along an axis.
-    parts = jnp.split(
-        jnp.pad(keys, ((0, 0), (0, -keys.shape[1] % 16)), constant_values=2**30), 16, 1
-    )
+    whole = jnp.pad(keys, ((0, 0), (0, -keys.shape[1] % 16)), constant_values=2**30)
+    parts = jnp.split(whole, 16, 1)
 
     def below(key: Array) -> Array:
-        return reduce(jnp.add, ((part < key).astype(jnp.int32) for part in parts)).sum(
-            -1, keepdims=True, dtype=jnp.int32
-        )
+        counts = reduce(jnp.add, ((part < key).astype(jnp.int32) for part in parts))
+        return counts.sum(-1, keepdims=True, dtype=jnp.int32)
 
     def next_bit(number: Array, key: Array) -> Array:
         higher = key + (2**29 >> number).astype(jnp.int32)
@@ -168,8 +167,7 @@ def _median(values: Array, present: Array) -> Array:
 
     def value_of(key: Array) -> Array:
         tied = present & (keys == key)
-        return jnp.where(tied, values, 0).sum(-1, keepdims=True) / jnp.maximum(
-            tied.sum(-1, keepdims=True), 1
-        )
+        total = jnp.where(tied, values, 0).sum(-1, keepdims=True)
+        return total / jnp.maximum(tied.sum(-1, keepdims=True), 1)
 
     return ((value_of(lower) + value_of(upper)) / 2).astype(values.dtype)

@@ -18,6 +18,7 @@ from jaxml.smoothing.local_fit import LocalModel
 
 _COARSE_CURVES = 16
 _FIRST_SPREAD = 0.05  # between the first three log bandwidths of the fine search
+_LAST_STEP = 3e-4  # in log bandwidth: 0.03%, which changes no fit visibly
 _MAX_STEPS = 30
 
 Score = Callable[[Array], Array]  # of log bandwidths: a column, with one for each curve or for all
@@ -40,7 +41,7 @@ class Search:
         self.curves, self.per_curve, self.task = curves, per_curve, HeldOutErrors(model, leave_out)
         self.xp = xp = namespace(curves.y)
         eps = float(np.finfo(curves.y.dtype).eps)
-        self.tolerance = max(3e-4, 30 * eps**0.5)  # a step this small is the last
+        self.tolerance = max(_LAST_STEP, 30 * eps**0.5)  # a minimum is level to √eps
         points = (curves.y[0] if per_curve else curves.y).size
         self.rounding = 1e3 * eps**2 * points  # the score of a perfect fit
 

@@ -28,10 +28,8 @@ class Series:
 
     def sums(self, model: LocalModel, data: Data, finish: Finish, given: Any) -> Any:
         y, w = data.cleaned()
-        moments, of_data = (
-            self._moments(w, model.moments, 1),
-            self._moments(w * y, model.degree + 1, 1),
-        )
+        moments = self._moments(w, model.moments, 1)
+        of_data = self._moments(w * y, model.degree + 1, 1)
         # The terms alternate in sign across the curve, and add up as if they did not.
         half = abs(self.x).max(1, keepdims=True)
         size = w.sum(1, keepdims=True) * jnp.finfo(w.dtype).eps
@@ -43,11 +41,9 @@ class Series:
         """Σ Kᵖ field (x - q)ᵏ for k < count, by way of Σ Kᵖ field xᵏ."""
 
         def times(rows: Array, matrices: Array) -> Array:
-            return (
-                matmul(rows, matrices[0])
-                if len(matrices) == 1
-                else matmul(rows[:, None], matrices)[:, 0]
-            )
+            if len(matrices) == 1:
+                return matmul(rows, matrices[0])
+            return matmul(rows[:, None], matrices)[:, 0]
 
         x, q, inverse_factorials = self.x, self.q, 1 / np.cumprod(np.r_[1.0, 1:_TERMS])
         totals = times(field * jnp.exp(-power * x**2 / 2), all_powers(x, _TERMS + count))

@@ -133,10 +133,8 @@ def smooth(
         raise ValueError("absolute_weights needs weights: pass the inverse variances of y")
     if bandwidth is None:
         raise ValueError("bandwidth is None; `select_bandwidth` chooses one")
-    direct, passes = (
-        choose("solver", solver, {"auto": False, "direct": True}),
-        whole_number("robust", robust, 0),
-    )
+    direct = choose("solver", solver, {"auto": False, "direct": True})
+    passes = whole_number("robust", robust, 0)
     task = LocalRegression(model, passes, bool(absolute_weights), direct)
     curves, layout = as_curves(x, y, weights, at, bandwidth, axis, absolute_weights)
     results = [layout.restore(r, derivative) for r in driver.run(task, curves, 1 + task.return_std)]

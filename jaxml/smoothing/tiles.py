@@ -41,17 +41,15 @@ class Tiling(NamedTuple):
             elif length % self.size:
                 fill = "edge" if len(array) <= grids else "constant"
                 array = jnp.pad(array, ((0, 0), (0, -length % self.size)), fill)
-            return self.end_to_end(array).reshape(
-                -1 if grids == 1 else 1, grids * self.count, array.shape[1] // self.count
-            )
+            shape = -1 if grids == 1 else 1, grids * self.count, array.shape[1] // self.count
+            return self.end_to_end(array).reshape(shape)
 
         return jax.tree.map(cut, arrays)
 
     def end_to_end(self, array: Array) -> Array:
-        grids = len(self.real)
-        return (
-            array if grids == 1 else jnp.broadcast_to(array, (grids, array.shape[1])).reshape(1, -1)
-        )
+        if (grids := len(self.real)) == 1:
+            return array
+        return jnp.broadcast_to(array, (grids, array.shape[1])).reshape(1, -1)
 
     def fold(self, steps: Sequence[Callable[..., T]], tiles: Any, state: T, width: int) -> T:
         """`state = step(state, group, first, fresh)` on groups of tiles, `width` taps to an entry.
@@ -61,11 +59,10 @@ class Tiling(NamedTuple):
         """
         count, curves = len(self.real) * self.count, max(map(len, jax.tree.leaves((tiles, state))))
         in_cache = self.style.cpu and not self.style.reversible
-        size = (
-            _CPU_PRODUCTS // (curves * self.size)
-            if in_cache
-            else _MOST_ENTRIES // (curves + self.size)
-        )
+        if in_cache:
+            size = _CPU_PRODUCTS // (curves * self.size)
+        else:
+            size = _MOST_ENTRIES // (curves + self.size)
         size = min(max(size // width, 1), count)
         if size == count:
             return steps[0](state, tiles, 0, jnp.ones(count, bool))
@@ -81,9 +78,8 @@ class Tiling(NamedTuple):
         share, padding = -(-count // (size * len(steps))), (~self.real[-1]).sum() // self.size
         for part, step in enumerate(steps):
             end = jnp.minimum((part + 1) * share, -(-(count - padding) // size))
-            state = lax.fori_loop(
-                jnp.full_like(end, part * share), end, partial(one_group, step), state
-            )
+            begin = jnp.full_like(end, part * share)
+            state = lax.fori_loop(begin, end, partial(one_group, step), state)
         return state
 
     def map(self, works: Sequence[Callable[..., T]], tiles: tuple[Any, ...], width: int) -> T:

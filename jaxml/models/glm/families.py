@@ -182,11 +182,8 @@ class Likelihood:
             if self.link_given is not None:
                 raise ValueError("a Family of your own has its canonical link; leave link unset")
         elif not isinstance(self.link_given, Link | None):
-            choose(
-                f"link for {self.distribution.name}",
-                self.link_given,
-                dict.fromkeys(self.distribution.links),
-            )
+            links = dict.fromkeys(self.distribution.links)
+            choose(f"link for {self.distribution.name}", self.link_given, links)
 
     @property
     def distribution(self) -> Distribution:
@@ -237,12 +234,8 @@ class Likelihood:
 
         def everything(eta: Array, y: Array) -> tuple[Array, ...]:
             base = self.distribution.log_base(y, y, eta, eta)
-            return (
-                self.misfit(eta, y, eta),
-                self.expected_curvature(eta, y),
-                base,
-                self.link.inverse(y),
-            )
+            curvature = self.expected_curvature(eta, y)
+            return self.misfit(eta, y, eta), curvature, base, self.link.inverse(y)
 
         with jax.enable_x64(True):
             vector = jax.ShapeDtypeStruct((1,), float)
@@ -256,8 +249,6 @@ class Likelihood:
 
     def expected_curvature(self, eta: Array, alpha: Any) -> Array:
         """E[ℓ″] = μ′² / V: Fisher's weight."""
-        variance, rise = (
-            self.distribution.variance(self.link, eta, alpha),
-            slope(self.link.mean)(eta),
-        )
+        variance = self.distribution.variance(self.link, eta, alpha)
+        rise = slope(self.link.mean)(eta)
         return jnp.where(variance > 0, rise * (rise / jnp.where(variance > 0, variance, 1)), 0)

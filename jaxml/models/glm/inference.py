@@ -9,14 +9,11 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxml.arrays import Array, divide, gram, matmul
-from jaxml.linalg import inverse_root
+from jaxml.linalg import LEAST_FREEDOM, inverse_root
 from jaxml.links import slope
 from jaxml.models.glm import objective
 from jaxml.models.glm.objective import Model, Objective, Problem
-from jaxml.optimize import newton
-
-# A fit with fewer residual degrees of freedom interpolates, and shows no noise.
-LEAST_FREEDOM = 0.01
+from jaxml.optimize import newton, stopping
 
 
 class Estimate(NamedTuple):
@@ -151,7 +148,7 @@ def _null_loss(model: Model, problem: Problem) -> Array:
         if model.has_offset:
             nothing = jnp.zeros((len(rows.y), 0), rows.y.dtype)
             fixed = fixed._replace(examples=fixed.examples._replace(X=nothing))
-            tol = jnp.finfo(rows.y.dtype).eps ** 0.5
+            tol = stopping.default_tol(rows.y.dtype)
             loss, rule = Objective.of(model, fixed, nothing[0]), newton.Rule(100, tol, tol, 0.0)
             intercept = newton.solve(loss, intercept[None], rule).params[0]
         eta += intercept

@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 
 from jaxml.arrays import Array, divide
-from jaxml.checks import as_real, require
+from jaxml.checks import as_real, positive_class, require
 from jaxml.labels import last_labels, require_aligned, row_labels
-from jaxml.losses import positive_class
 from jaxml.models.encoding import codes_among, levels_of
 from jaxml.models.glm.families import Likelihood
 from jaxml.models.tables import per_example

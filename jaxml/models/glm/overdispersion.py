@@ -43,6 +43,7 @@ class _Search(NamedTuple):
     rounds: Array
     steps: Array
     settled: Array  # `next` is the answer
+    done: Array  # `alpha` is
 
 
 def solve(loss: Objective, start: Array, rule: newton.Rule) -> tuple[newton.State, Array]:
@@ -57,26 +58,26 @@ def solve(loss: Objective, start: Array, rule: newton.Rule) -> tuple[newton.Stat
 
         curvature = jnp.maximum(alpha * second + first, abs(first) / _LONGEST_STEP)
         step = -first / jnp.where(curvature > 0, curvature, 1)  # in log α
-        new, tiny = alpha * jnp.exp(step), abs(step) < 10 * rule.tol**0.75
+        new = alpha * jnp.exp(step)
+        tiny = abs(step) < 10 * rule.tol**0.75  # so the next, about its square, is far below tol
         new = jnp.where(tiny | ((low < new) & (new < high)), new, (low + high) / 2)
         # From zero, start at the moment estimate: -∂L/∂α is then the mean of ((y - μ)² - y) / 2.
-        w, mean = (
-            loss.problem.examples.weights,
-            loss.model.likelihood.link.mean(here.eta(fit.params)),
-        )
+        w = loss.problem.examples.weights
+        mean = loss.model.likelihood.link.mean(here.eta(fit.params))
         moments = -2 * first * w.sum() / jnp.where(w > 0, w * mean**2, 0).sum()
         new = jnp.where(alpha == 0, jnp.maximum(moments, 0), new)
         settled = jnp.where(alpha == 0, new == 0, tiny | (high - low < rule.tol * alpha))
-        rounds = jnp.where(last.settled | ((alpha == 0) & settled), _ROUNDS + 1, last.rounds + 1)
-        return _Search(fit, alpha, new, low, high, rounds, last.steps + fit.steps, settled)
+        done = last.settled | ((alpha == 0) & settled)
+        counts = last.rounds + 1, last.steps + fit.steps
+        return _Search(fit, alpha, new, low, high, *counts, settled, done)
 
     def going(search: _Search) -> Array:
-        return (search.rounds == 0) | (
-            (search.rounds < _ROUNDS) & (search.fit.status == int(Status.CONVERGED))
-        )
+        fitted = (search.rounds == 0) | (search.fit.status == int(Status.CONVERGED))
+        return fitted & ~search.done & (search.rounds < _ROUNDS)
 
-    zero, none = jnp.zeros((), start.dtype), jnp.int32(0)
-    first = _Search(newton.begin(start), zero, zero, zero, zero + jnp.inf, none, none, zero > 0)
+    zero, none, no = jnp.zeros((), start.dtype), jnp.int32(0), jnp.bool_(False)
+    first = _Search(newton.begin(start), zero, zero, zero, zero + jnp.inf, none, none, no, no)
     last = lax.while_loop(going, one_round, first)
-    status = first_status((last.rounds == _ROUNDS, Status.MAX_STEPS), otherwise=last.fit.status)
+    ran_out = (last.rounds == _ROUNDS) & ~last.done
+    status = first_status((ran_out, Status.MAX_STEPS), otherwise=last.fit.status)
     return last.fit._replace(status=status, steps=last.steps), last.alpha

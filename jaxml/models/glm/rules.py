@@ -26,12 +26,8 @@ def _rules(model: Model, problem: Problem) -> Iterator[tuple[Array, str, Array, 
     yield (l2 >= 0) & (l2 < math.inf), "l2", l2, "it must be finite and not negative"
     yield (cost > 0) & (cost < math.inf), "cost", cost, "it must be finite and positive"
     allowed = dispersion >= 0 if model.likelihood.has_alpha else dispersion > 0
-    yield (
-        allowed & (dispersion < math.inf),
-        "dispersion",
-        dispersion,
-        "it must be finite and positive",
-    )
+    allowed &= dispersion < math.inf
+    yield allowed, "dispersion", dispersion, "it must be finite and positive"
 
 
 def require_valid(model: Model, problem: Problem) -> None:

@@ -14,7 +14,10 @@ from jaxml.linalg import inverse_root
 from jaxml.models.glm.objective import Examples, Model
 
 _BATCH = 1000  # constraints added at a time
-_SLACK = 1e-9
+_SLACK = 1e-9  # by which a constraint may fail; the solver is held to a tenth of it
+_UNUSED = 100 * _SLACK  # a coefficient below this share of the largest is the solver's noise
+_INTERCEPT_PRICE = 1e-6  # beside 1 for a slope: free, but enough to keep the program bounded
+_RIDGE = 0.7  # eps to this power keeps a singular Gram matrix clear of `linalg.SINGULAR`
 _PRUNED = 30  # with up to this many columns involved, try to do without each
 _CERTAIN = 5.0  # an η this far towards its example's side may be on its way to infinity
 _ROUNDINGS = 32  # a proof holds for some X within this many rounding errors of the one given
@@ -41,12 +44,12 @@ def separates(model: Model, rows: Examples, heading: Array) -> Array:
     # Take out whatever moves the examples that stay finite, working on centred columns.
     centre = (X.sum(0) / present.sum() * first).at[0].set(0)
     Z, d = (X - centre) * present[:, None], heading.at[0].add(jnp.sum(centre * heading))
-    root = inverse_root(gram(Z, finite) + jnp.diag(eps**0.7 * (Z**2).sum(0)))
+    root = inverse_root(gram(Z, finite) + jnp.diag(eps**_RIDGE * (Z**2).sum(0)))
     for _ in range(3):
         d -= matmul(matmul(root, matmul(finite * matmul(Z, d), Z)), root)
     d = d.at[0].add(-jnp.sum(centre * d))
     effect = abs(d * X).max(0)
-    d = jnp.where(effect > eps**0.5 * effect.max(), d, 0)
+    d = jnp.where(effect > eps**0.5 * effect.max(), d, 0)  # the rest is rounding
 
     # However d was found, this is the proof: no example gets worse, and some get better.
     change, rounding = matmul(X, d), _ROUNDINGS * eps * matmul(abs(X), abs(d))
@@ -63,13 +66,13 @@ def find_separation(model: Model, rows: Examples) -> Separation | None:
     Z = np.c_[np.ones((len(X), int(model.intercept))), X / typical]
     length = np.linalg.norm(Z, axis=1, keepdims=True)
     Z *= np.where(side == 0, 1.0, side)[:, None] / np.where(length > 0, length, 1)
-    price = (np.arange(Z.shape[1]) >= model.intercept) + 1e-6
+    price = (np.arange(Z.shape[1]) >= model.intercept) + _INTERCEPT_PRICE
     direction = _direction(Z, side == 0, price, margin=0)
     if direction is None:
         return None
     strict = _direction(Z, side == 0, price, margin=1) if side.all() else None
     size, first = abs(direction if strict is None else strict), int(model.intercept)
-    used = size > 1e-7 * size[first:].max(initial=0)
+    used = size > _UNUSED * size[first:].max(initial=0)
     used[:first] = True
     for column in first + np.argsort(size[first:]) if used.sum() <= _PRUNED else ():
         fewer = used & (np.arange(len(used)) != column)

@@ -14,11 +14,12 @@ from jaxml.models.glm.inference import Estimate, infer_at
 from jaxml.models.glm.objective import Model, Objective, Problem
 from jaxml.models.glm.rules import is_valid
 from jaxml.models.glm.separation import separates
-from jaxml.optimize import first_order, minimize, newton
+from jaxml.optimize import first_order, minimize, newton, stopping
 from jaxml.optimize.loop import differentiable_minimum
 from jaxml.status import Status, first_status
 
 QUICK_FLATNESS = 1e-7  # past this, standard errors from the plain Hessian lose their sixth digit
+_CANCELLED = 0.85  # eps to this power is about the rounding of a QR of many rows
 _ATTEMPTS = 6  # at a careful fit, each in a basis that suits where the last one ended
 _LOOK_AHEAD = 10  # Newton steps, to see where a fit is heading
 _CREEP = 0.01  # a last step that moves some η by this share shows that the fit is still moving
@@ -32,7 +33,7 @@ class Solver(NamedTuple):
     seed: int = 0
 
     def rule(self, dtype: Any, flatness: Array, tol: float = 0.0) -> newton.Rule:
-        tol = max(tol, float(jnp.finfo(dtype).eps) ** 0.5) if self.tol is None else self.tol
+        tol = max(tol, stopping.default_tol(dtype)) if self.tol is None else self.tol
         return newton.Rule(self.max_steps, tol, tol, flatness)
 
 
@@ -148,7 +149,7 @@ def _attempt(
     curvature = model.likelihood.expected_curvature(last.eta, last.dispersion)
     curvature = jnp.where(w > 0, objective.costed_weights(model, problem) * curvature, 0) / w.sum()
     # Columns are collinear if they cancel to within their own rounding, or nearly that of the QR.
-    centre, rounding = _centre(model, X, curvature), jnp.maximum(eps**0.85, 2 * resolution)
+    centre, rounding = _centre(model, X, curvature), jnp.maximum(eps**_CANCELLED, 2 * resolution)
     centred = Objective.of(model, problem, centre).problem.examples.X
     whitening, collinear = _whitening(centred, X, curvature, problem.l2, rounding)
     loss = Objective.of(model, problem, centre, whitening)
@@ -156,7 +157,7 @@ def _attempt(
     start = matmul(curvature * (last.eta - offset), Z)  # the columns are orthonormal
 
     if solver.method == "newton":
-        rule = solver.rule(X.dtype, jnp.where(problem.l2 > 0, 0, eps**0.8))
+        rule = solver.rule(X.dtype, jnp.where(problem.l2 > 0, 0, eps**linalg.SINGULAR))
         allowed = jnp.where(wanted & ~collinear.any(), solver.max_steps - last.steps, 0)
         state, dispersion = _newton(loss, start, rule._replace(max_steps=allowed))
         theta, steps, status = state.params, last.steps + state.steps, state.status
@@ -196,33 +197,33 @@ def _whitening(
         jnp.linalg.norm(root * X, axis=0), (intercept, 0), constant_values=jnp.linalg.norm(root)
     )
     norms = jnp.where(norms > 0, norms, 1)
+    # A zero pivot becomes one far below the rounding, which can be inverted and then found.
     R = jnp.where(jnp.eye(size, dtype=bool) & (R == 0), 1e-3 * rounding * norms, R)
     inverse = solve_triangular(R, jnp.eye(size, dtype=Z.dtype))
     # Column j of this is the combination of unit columns that gives the j-th orthonormal one.
     recipe = abs(norms[:, None] * jnp.triu(inverse))
     lost = ~(recipe.max(0) < 1 / rounding) & (l2 == 0)
     first = recipe[:, lost.argmax()]
-    return inverse, lost.any() & ~(first < 1e-4 * first.max())
+    return inverse, lost.any() & ~(first < linalg.INVOLVED * first.max())
 
 
 def _minibatches(loss: Objective, solver: Solver, start: Array) -> tuple[Array, Array, Array]:
     """Stochastic steps, averaged over the second half of the run to settle their noise."""
     key, n = jax.random.key(solver.seed), len(loss.problem.examples.y)
-    skipped = solver.max_steps // 2
+    size, skipped = solver.batch_size or 1, solver.max_steps // 2
 
     def step(number: Array, carry: tuple[Array, Any, Array]) -> tuple[Array, Any, Array]:
         theta, state, total = carry
-        subset = jax.random.randint(
-            jax.random.fold_in(key, number), (solver.batch_size or 1,), 0, n
-        )
-        theta, state, _ = first_order.optax_step(
-            solver.method, lambda theta: loss(theta, subset).value, theta, state
-        )
+        subset = jax.random.randint(jax.random.fold_in(key, number), (size,), 0, n)
+
+        def on_subset(theta: Array) -> Array:
+            return loss(theta, subset).value
+
+        theta, state, _ = first_order.optax_step(solver.method, on_subset, theta, state)
         return theta, state, total + theta * (number >= skipped)
 
-    _, _, total = lax.fori_loop(
-        0, solver.max_steps, step, (start, solver.method.init(start), 0 * start)
-    )
+    first = start, solver.method.init(start), 0 * start
+    _, _, total = lax.fori_loop(0, solver.max_steps, step, first)
     theta = total / (solver.max_steps - skipped) if solver.max_steps else start
     # Noise never lets the gradient vanish, so ask for a small share of the standard errors.
     here = loss(theta)

@@ -128,9 +128,8 @@ def fit(model: Model, solver: Solver, problem: Problem) -> Estimate:
     whole = _Stream(model, problem, centre)
 
     # Scoring is Newton's method under a canonical link. Under another it can crawl, or diverge.
-    brief = (
-        rule if model.likelihood.is_canonical else rule._replace(max_steps=min(rule.max_steps, 1))
-    )
+    steps = rule.max_steps if model.likelihood.is_canonical else min(rule.max_steps, 1)
+    brief = rule._replace(max_steps=steps)
     state = newton.solve(whole.scoring, _head_start(whole, problem, rule), brief, on_host=True)
     stale = abs(state.here.grad @ state.step) * whole.total > _STALE**2 * whole.sums.pearson
     if state.status == Status.MAX_STEPS and state.steps < rule.max_steps:

@@ -17,7 +17,8 @@ def of_all(fit: "GLM") -> Any:
         (name + suffix, np.asarray(values)[..., k].ravel())
         for suffix, values in (("", fit.params), (" stderr", fit.stderr), (" p", fit.pvalues))
         for k, name in enumerate(fit.names)
-    ] + [(name, np.ravel(getattr(fit, name))) for name in _SCORES]
+    ]
+    columns += [(name, np.ravel(getattr(fit, name))) for name in _SCORES]
     table = pd.DataFrame(dict(enumerate(values for _, values in columns)))
     table.columns = [name for name, _ in columns]  # a user's column may be called "aic" too
     if fit.status.ndim > 1:
@@ -30,13 +31,8 @@ def of_one(fit: "GLM", level: float) -> str:
 
     statistic, tail = "t" if fit.uses_t else "z", 100 * (1 - level) / 2
     with np.errstate(divide="ignore", invalid="ignore"):
-        columns = (
-            fit.params,
-            fit.stderr,
-            fit.params / fit.stderr,
-            fit.pvalues,
-            *fit.conf_int(level).T,
-        )
+        ratio = fit.params / fit.stderr
+    columns = fit.params, fit.stderr, ratio, fit.pvalues, *fit.conf_int(level).T
     error = "std. error" if fit.model.errors == "model" else f"{fit.model.errors} error"
     table = tabulate(
         zip(fit.names, *(column.tolist() for column in columns), strict=True),

@@ -22,7 +22,7 @@ def study() -> Result:
     draw_classes(left, X, y, {"h(x) = 0.5": newton.params})
     for name, run in (("Newton", newton), ("gradient descent, α = 0.5", descent)):
         right.loglog(
-            np.arange(1, run.steps + 1),
+            np.arange(1, int(run.steps) + 1),
             np.linalg.norm(run.history[:-1] - newton.params, axis=1),
             label=name,
         )

@@ -1,17 +1,22 @@
-"""Arithmetic that works alike on NumPy and JAX arrays."""
+"""The two kinds of array, and arithmetic that works alike on both.
+
+Kernels take `jax.Array`, which covers tracers. Drivers take `AnyArray`, and users pass `ArrayLike`.
+"""
 
 from collections.abc import Sequence
 from datetime import timedelta
 from functools import reduce
-from typing import Any, Protocol, TypeAlias, TypeGuard
+from types import ModuleType
+from typing import Any, Protocol, TypeAlias, TypeGuard, TypeVar, overload
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.core import Tracer
 
-# A NumPy array, a JAX array or a tracer; on the way in, anything that converts to one.
-Array: TypeAlias = Any
+AnyArray: TypeAlias = np.ndarray | jax.Array
+A = TypeVar("A", bound=AnyArray)
+Kind = TypeVar("Kind", np.ndarray, jax.Array)  # of all the arrays in a result
 
 
 class Labelled(Protocol):
@@ -20,7 +25,8 @@ class Labelled(Protocol):
     def to_numpy(self) -> Any: ...
 
 
-# What users pass. A result's declared type follows that of the data, y.
+# A JAX array in any argument gives a JAX result. Declared types follow the main argument alone, as
+# mypy gives up on overloads that overlap.
 Host: TypeAlias = (
     np.ndarray | np.generic | float | timedelta | list[Any] | tuple[Any, ...] | range | Labelled
 )
@@ -31,16 +37,16 @@ def is_jax(value: object) -> TypeGuard[jax.Array]:
     return type(value) is not np.ndarray and isinstance(value, jax.Array)  # the first is quicker
 
 
-def is_traced(*trees: Any) -> bool:
+def is_traced(*trees: object) -> bool:
     return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(trees))
 
 
-def namespace(*arrays: Array) -> Any:
+def namespace(*arrays: object) -> ModuleType:
     """`jax.numpy` if any argument is a JAX array, else `numpy`."""
     return jnp if any(map(is_jax, arrays)) else np
 
 
-def float_type(data: Array) -> np.dtype:
+def float_type(data: AnyArray) -> np.dtype:
     """The precision to compute in: float32 for float32 data, otherwise the widest at hand."""
     if is_jax(data):
         if data.dtype == np.float64:
@@ -50,25 +56,29 @@ def float_type(data: Array) -> np.dtype:
     return np.dtype(np.float32 if data.dtype.type is np.float32 else np.float64)
 
 
-def matmul(a: Array, b: Array) -> Array:
+@overload
+def matmul(a: jax.Array, b: AnyArray) -> jax.Array: ...
+@overload
+def matmul(a: AnyArray, b: A) -> A: ...
+def matmul(a: AnyArray, b: AnyArray) -> AnyArray:
     if namespace(a, b) is jnp:  # GPUs round float32 factors to TF32 unless told otherwise
         return jnp.matmul(a, b, precision="highest")
     return a @ b
 
 
-def gram(rows: Array, weights: Array) -> Array:
+def gram(rows: jax.Array, weights: jax.Array) -> jax.Array:
     """Σ w r rᵀ over the rows of a matrix."""
     return matmul(rows.T * weights, rows)
 
 
 def polynomial(coefficients: Sequence[float], x: jax.Array) -> jax.Array:
     """By Horner's rule, highest power first. Unlike `jnp.polyval`, it fuses with its neighbours."""
-    return reduce(
-        lambda total, coefficient: total * x + coefficient, coefficients, jnp.zeros_like(x)
-    )
+    return reduce(lambda total, next_one: total * x + next_one, coefficients, jnp.zeros_like(x))
 
 
-def divide(numerator: Array, denominator: Array, valid: Array, otherwise: float = 0.0) -> Array:
+def divide(
+    numerator: AnyArray | float, denominator: A, valid: AnyArray, otherwise: float = 0.0
+) -> A:
     """A quotient where `valid`, whose gradient stays finite elsewhere."""
     xp = namespace(numerator, denominator, valid)
     return xp.where(valid, numerator / xp.where(valid, denominator, 1), otherwise)

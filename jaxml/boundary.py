@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from jaxml.arrays import Array, float_type, is_jax, is_traced
+from jaxml.arrays import AnyArray, float_type, is_jax, is_traced
 from jaxml.forks import require_runtime
 
 T = TypeVar("T")
@@ -29,7 +29,7 @@ class Boundary:
             or any(array.dtype == np.float64 for array in self.jax_arrays)
         )
 
-    def dtype(self, data: Array) -> np.dtype:
+    def dtype(self, data: AnyArray) -> np.dtype:
         return float_type(data) if self.allows_float64 else np.dtype(np.float32)
 
     def local(self, tree: T) -> T:
@@ -64,7 +64,7 @@ def _is_writable(array: object) -> bool:
     return isinstance(array, np.ndarray) and array.flags.writeable
 
 
-def in_host_memory(array: Array) -> bool:
+def in_host_memory(array: AnyArray | None) -> bool:
     """Whether NumPy can read `array` without a transfer."""
     if not is_jax(array):
         return True

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxml.arrays import Array, float_type, namespace
+from jaxml.arrays import A, AnyArray, float_type, namespace
 from jaxml.labels import require_aligned, require_numeric, require_same_rows, row_labels
 from jaxml.units import unitless
 
@@ -20,12 +20,13 @@ class FitError(ValueError):
     """The data admit no unique, finite fit."""
 
 
-def as_real(name: str, value: Array) -> Array:
+def as_real(name: str, value: Any) -> AnyArray:
     """An array of real numbers, not copied if it is one already. Masked entries become NaN."""
     if type(value) is np.ndarray and value.dtype.kind in "biuf":
         return value
     if type(value) is float:
         return np.array(value)
+    array: AnyArray
     if isinstance(value, jax.Array):
         array = value
     else:
@@ -40,7 +41,7 @@ def as_real(name: str, value: Array) -> Array:
     return array
 
 
-def _as_array(name: str, value: Any) -> Array:
+def _as_array(name: str, value: Any) -> AnyArray:
     try:
         if hasattr(value, "unmasked"):  # astropy's masked arrays are not NumPy's
             value = np.ma.masked_array(value.unmasked, value.mask)
@@ -61,7 +62,7 @@ def _as_array(name: str, value: Any) -> Array:
         raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
 
 
-def require(valid: Array, name: str, values: Array, rule: str) -> None:
+def require(valid: AnyArray | np.bool_, name: str, values: AnyArray | float, rule: str) -> None:
     """Raise at the first entry that is not valid. Nothing can be raised about traced values."""
     if isinstance(valid, jax.core.Tracer) or valid.all():
         return
@@ -73,7 +74,7 @@ def require(valid: Array, name: str, values: Array, rule: str) -> None:
     )
 
 
-def positive_class(y: Array) -> Array:
+def positive_class(y: A) -> A:
     """1 for the positive class and 0 for the other, from {0, 1}, {-1, 1} or boolean labels."""
     xp, positive = namespace(y), y == 1
     valid = positive | (y == (y == -1).any(-1, keepdims=True) * -1)
@@ -116,7 +117,7 @@ def is_list_of_numbers(node: Any) -> bool:
 def as_floats(tree: Any, name: str) -> Any:
     """A pytree of floating-point arrays. A list of numbers counts as one array."""
 
-    def convert(leaf: Any) -> Array:
+    def convert(leaf: Any) -> AnyArray:
         array = as_real(name, leaf)
         return array.astype(float_type(array), copy=False)
 

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from jaxml.arrays import Array
+from jaxml.arrays import AnyArray
 from jaxml.boundary import eager_float64
 from jaxml.checks import as_arguments, as_floats, whole_number
 
@@ -34,7 +35,7 @@ class Agreement(NamedTuple):
 
 
 def check_derivatives(
-    loss: Callable[..., Array],
+    loss: Callable[..., AnyArray],
     at: Any,
     *,
     args: tuple[Any, ...] = (),
@@ -65,7 +66,7 @@ def check_derivatives(
     if whole_number("order", order, 1, 2) == 1 and hessian is not None:
         raise ValueError("order=1 leaves the Hessian unchecked; drop either order or hessian")
 
-    def widened(leaf: Array) -> Array:
+    def widened(leaf: AnyArray) -> AnyArray:
         return np.asarray(leaf, float) if np.result_type(leaf).kind == "f" else leaf
 
     with eager_float64(), np.errstate(all="ignore"):
@@ -77,7 +78,7 @@ def check_derivatives(
             )
         names = _entry_names(at)
 
-        def flat_loss(point: Array, args: Any) -> Array:
+        def flat_loss(point: Array, args: Any) -> AnyArray:
             return loss(unravel(point), *args)
 
         value_and_grad = jax.jit(jax.value_and_grad(flat_loss))

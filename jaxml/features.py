@@ -2,11 +2,12 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Literal, TypedDict, Unpack, overload
 
+import jax
 import numpy as np
 
-from jaxml.arrays import Array, float_type, namespace
+from jaxml.arrays import AnyArray, ArrayLike, Host, float_type, namespace
 from jaxml.checks import as_real, require_memory, whole_number
 
 MAX_COLUMNS = 100_000
@@ -18,14 +19,43 @@ def column_names(X: Any, count: int) -> tuple[str, ...]:
     return tuple(f"x{j + 1}" for j in range(count)) if names is None else tuple(map(str, names))
 
 
+class _Options(TypedDict, total=False):
+    max_power: int | Sequence[int] | None
+    constant: bool
+
+
+@overload
 def polynomial_features(
-    X: Array,
+    X: Host, degree: int, *, return_names: Literal[False] = False, **options: Unpack[_Options]
+) -> np.ndarray: ...
+@overload
+def polynomial_features(
+    X: Host, degree: int, *, return_names: Literal[True], **options: Unpack[_Options]
+) -> tuple[np.ndarray, list[str]]: ...
+@overload
+def polynomial_features(
+    X: Host, degree: int, *, return_names: bool, **options: Unpack[_Options]
+) -> Any: ...
+@overload
+def polynomial_features(
+    X: jax.Array, degree: int, *, return_names: Literal[False] = False, **options: Unpack[_Options]
+) -> jax.Array: ...
+@overload
+def polynomial_features(
+    X: jax.Array, degree: int, *, return_names: Literal[True], **options: Unpack[_Options]
+) -> tuple[jax.Array, list[str]]: ...
+@overload
+def polynomial_features(
+    X: jax.Array, degree: int, *, return_names: bool, **options: Unpack[_Options]
+) -> Any: ...
+def polynomial_features(
+    X: ArrayLike,
     degree: int,
     *,
     max_power: int | Sequence[int] | None = None,
     constant: bool = False,
     return_names: bool = False,
-) -> Any:
+) -> AnyArray | tuple[AnyArray, list[str]]:
     """Every product of at most `degree` variables, lowest degree first.
 
     Args:

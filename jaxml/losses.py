@@ -6,13 +6,16 @@
 import math
 from collections.abc import Callable
 from functools import wraps
-from typing import Any
+from typing import Any, Protocol, TypeAlias, overload
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.flatten_util import ravel_pytree
 
 from jaxml import misfits
-from jaxml.arrays import Array, matmul
+from jaxml.arrays import AnyArray, ArrayLike, matmul
 from jaxml.boundary import Boundary
 from jaxml.checks import as_floats, choose, positive_class
 from jaxml.labels import require_same_rows
@@ -39,15 +42,33 @@ __all__ = [
 OUTLIER_DENSITY = 1e-6  # about that of a Gaussian 5σ out
 
 
-def _loss(formula: Callable[..., Array]) -> Callable[..., Array]:
-    """Let a formula take NumPy arrays too, and answer in kind."""
+_Given: TypeAlias = ArrayLike | str | Link | Callable[[Array], Array]
 
+
+class Loss(Protocol):
+    """A formula that takes host arrays too."""
+
+    __name__: str
+
+    @overload
+    def __call__(
+        self, params: np.ndarray | list[Any] | float, *data: _Given, **named: _Given
+    ) -> np.ndarray: ...
+    @overload
+    def __call__(self, params: Array, *data: _Given, **named: _Given) -> Array: ...
+    @overload
+    def __call__(
+        self, params: tuple[Any, ...] | dict[Any, Any], *data: _Given, **named: _Given
+    ) -> AnyArray: ...
+
+
+def _loss(formula: Callable[..., Array]) -> Loss:
     def convert(value: Any) -> Any:
         is_setting = callable(value) or isinstance(value, str | Link)
         return value if is_setting else as_floats(value, f"an argument of {formula.__name__}")
 
     @wraps(formula)
-    def loss(*args: Any, **options: Any) -> Array:
+    def loss(*args: Any, **options: Any) -> Any:
         require_same_rows([*args, *options.values()])
         args, options = tuple(map(convert, args)), {k: convert(v) for k, v in options.items()}
         boundary = Boundary(args, options)
@@ -277,11 +298,11 @@ def absorbed_flux(
 
 
 @_loss
-def l2_penalty(params: Any, strength: Array = 1.0) -> Array:
+def l2_penalty(params: Any, strength: Array | float = 1.0) -> Array:
     """½ strength ‖θ‖², over every leaf of `params`.
 
     Example:
         >>> round(float(l2_penalty([3, 4], 2)), 4)
         25.0
     """
-    return strength * sum(jnp.sum(leaf**2) for leaf in jax.tree.leaves(params)) / 2
+    return strength * jnp.sum(ravel_pytree(params)[0] ** 2) / 2

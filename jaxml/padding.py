@@ -1,12 +1,13 @@
 """Arrays padded to a few sizes, so that nearby shapes share a compiled program."""
 
 import math
-from typing import Any
+from typing import cast
 
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import DTypeLike
 
-from jaxml.arrays import Array, is_jax
+from jaxml.arrays import A, is_jax
 
 _ALIGNMENT = 64  # JAX reads a host buffer in place only if it is aligned to this many bytes
 
@@ -24,7 +25,7 @@ def bucket(size: int, cheap: int) -> int:
     return rounded
 
 
-def empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+def empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """A host array that JAX can use without copying it."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if size < 2**14:  # copying so little is quicker than aligning it
@@ -34,14 +35,15 @@ def empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     return memory[start : start + size].view(dtype).reshape(shape)
 
 
-def padded(array: Array, shape: tuple[int, ...], fill: float = 0, dtype: Any = None) -> Array:
+def padded(array: A, shape: tuple[int, ...], fill: float = 0, dtype: DTypeLike | None = None) -> A:
     """`array` in the leading corner of a larger one."""
+    dtype = np.dtype(array.dtype if dtype is None else dtype)
     if is_jax(array):
         widths = [(0, new - old) for new, old in zip(shape, array.shape, strict=True)]
-        return jnp.pad(array.astype(dtype or array.dtype), widths, constant_values=fill)
-    result = empty(shape, dtype or array.dtype)
+        return cast(A, jnp.pad(array.astype(dtype), widths, constant_values=fill))
+    result = empty(shape, dtype)
     corner = tuple(map(slice, array.shape))
     result[corner] = array
     for axis, size in enumerate(array.shape):
         result[(*corner[:axis], slice(size, None))] = fill
-    return result
+    return cast(A, result)

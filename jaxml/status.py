@@ -1,12 +1,13 @@
 """How a fit or a minimisation ended."""
 
 from enum import IntEnum
-from typing import Any
+from typing import Any, Generic
 
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxml.arrays import Array
+from jaxml.arrays import AnyArray, Kind
 
 
 class Status(IntEnum):
@@ -41,27 +42,27 @@ MESSAGES = {
 }
 
 
-def has_failed(status: Array) -> Array:
+def has_failed(status: AnyArray | Status) -> AnyArray | bool:
     """A fit that only ran out of steps has not: its last iterate is of use."""
     return (status != int(Status.CONVERGED)) & (status != int(Status.MAX_STEPS))
 
 
-class Outcome:
+class Outcome(Generic[Kind]):
     """For results with a `status`: a `Status` code, or an array of them for a batch."""
 
-    status: Array
+    status: Kind
 
     @property
-    def converged(self) -> Array:
+    def converged(self) -> Kind:
         return self.status == int(Status.CONVERGED)
 
     @property
-    def message(self) -> Any:
-        """The status in words."""
+    def message(self) -> str | Any:
+        """The status in words; for a batch, an array of them."""
         return np.vectorize(MESSAGES.get, otypes=[object])(np.asarray(self.status))[()]
 
 
-def first_status(*cases: tuple[Array, Array], otherwise: Array) -> Array:
+def first_status(*cases: tuple[Array | bool, Status], otherwise: Array | Status) -> Array:
     """The status of the first case that holds, in compiled code."""
     status = jnp.asarray(otherwise, jnp.int32)
     for holds, code in reversed(cases):

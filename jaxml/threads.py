@@ -34,7 +34,7 @@ def in_threads(work: Callable[[Any], Any], items: Sequence[Any], brief: bool = F
     """
 
     def guarded(item: Any) -> Any:
-        with jax.enable_x64(True), jax.core.eval_context(), np.errstate(all="ignore"):
+        with jax.enable_x64(True), np.errstate(all="ignore"):
             return work(item)
 
     if brief and len(items) == 1:

@@ -1,6 +1,7 @@
 """The rules that every function follows."""
 
 import ast
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -151,3 +152,21 @@ def test_imports_point_one_way():
             if isinstance(node, ast.ImportFrom) and node.module.startswith("jaxml"):
                 used = node.module.split(".")[1:2] or [alias.name for alias in node.names]
                 assert all(level[name] <= level[own] for name in used), (path, node.module)
+
+
+KERNELS = [
+    "linalg links misfits losses quasar/inference",
+    "optimize/newton optimize/stopping optimize/first_order optimize/saddles",
+    "models/glm/objective models/glm/solvers models/glm/inference models/glm/overdispersion",
+    "models/glm/families models/glm/separation smoothing/direct smoothing/local_fit",
+    "smoothing/band smoothing/lattice smoothing/series smoothing/running_sums smoothing/tiles",
+    "smoothing/grids smoothing/repair smoothing/robust smoothing/engine smoothing/fitting",
+    "smoothing/leave_out smoothing/program smoothing/kernels smoothing/loops",
+]
+
+
+def test_kernels_never_ask_what_kind_an_array_is():
+    question = re.compile(r"is_traced|is_jax|namespace|in_host_memory|isinstance.*(ndarray|Array)")
+    for name in " ".join(KERNELS).split():
+        source = (Path(jaxml.__file__).parent / f"{name}.py").read_text(encoding="utf-8")
+        assert not question.search(source), name

@@ -1,11 +1,20 @@
 """specutils' `Spectrum` objects. The library itself is never imported."""
 
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from jaxml.io import identifiers
 from jaxml.io.spectra import Spectra, good_weights
+
+
+class HasFlux(Protocol):
+    """A spectrum of specutils'."""
+
+    @property
+    def flux(self) -> Any: ...
+    @property
+    def spectral_axis(self) -> Any: ...
 
 
 def is_spectrum(value: Any) -> bool:

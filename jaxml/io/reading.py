@@ -1,6 +1,5 @@
 """`read_spectra`, and the reader beneath it, which can also go a batch at a time."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -16,7 +15,7 @@ from jaxml.io.complaints import CatalogError, PathLike, about
 from jaxml.io.finding import find_files, redshifts_beside
 from jaxml.io.fits import read_fits
 from jaxml.io.fits_files import is_fits
-from jaxml.io.from_specutils import from_specutils, is_spectrum
+from jaxml.io.from_specutils import HasFlux, from_specutils, is_spectrum
 from jaxml.io.identifiers import file_labels
 from jaxml.io.spectra import Spectra, stack
 from jaxml.io.tables import LAYOUTS, read_table
@@ -25,7 +24,7 @@ _BATCH_PIXELS = 2**21
 
 
 def read_spectra(
-    paths: Any,
+    paths: PathLike | HasFlux | Iterable[PathLike | HasFlux],
     *,
     catalog: PathLike | None = None,
     layout: str | None = None,
@@ -50,8 +49,10 @@ def read_spectra(
         >>> read_spectra("quasar.csv").wavelength
         array([4000., 4010.])
     """
-    is_one = isinstance(paths, str | os.PathLike) or is_spectrum(paths)
-    given: list[Any] = [paths] if is_one else list(paths)
+    if isinstance(paths, str) or is_spectrum(paths) or not isinstance(paths, Iterable):
+        given: list[Any] = [paths]
+    else:
+        given = list(paths)
     reader = Reader(Catalog(Path(catalog)) if catalog else None, layout, uncertainty, skip_bad)
     if given and all(map(is_spectrum, given)):
         parts = [from_specutils(one, str(number)) for number, one in enumerate(given, 1)]

@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from jaxml.arrays import Array, float_type
+from jaxml.arrays import ArrayLike, float_type
 from jaxml.checks import as_real, require, require_memory
 from jaxml.labels import last_labels, require_aligned, row_labels
 from jaxml.units import as_weights, in_angstroms, in_unit, unit_of, without_unit
 
+# Whether a field is None depends on the file, which users know and a type checker cannot.
+ArrayOrNone: TypeAlias = np.ndarray | Any
 # The fields with an entry for each spectrum, and what stands for an unknown one.
 PER_SPECTRUM: dict[str, Any] = {
     "ids": "",
@@ -55,20 +57,33 @@ class Spectra:
         array([[1000., 1001.]])
     """
 
-    wavelength: Array
-    flux: Array
-    weights: Array = None
-    redshift: Array = None
-    ids: Array = None
+    wavelength: np.ndarray
+    flux: np.ndarray
+    weights: ArrayOrNone = None
+    redshift: ArrayOrNone = None
+    ids: ArrayOrNone = None
     skipped: tuple[str, ...] = ()
-    object_id: Array = None
-    ra: Array = None
-    dec: Array = None
-    ebv: Array = None
-    flux_unit: Array = None
-    zwarn: Array = None
-    veto: Array = None
-    in_catalog: Array = None
+    object_id: ArrayOrNone = None
+    ra: ArrayOrNone = None
+    dec: ArrayOrNone = None
+    ebv: ArrayOrNone = None
+    flux_unit: ArrayOrNone = None
+    zwarn: ArrayOrNone = None
+    veto: ArrayOrNone = None
+    in_catalog: ArrayOrNone = None
+
+    if TYPE_CHECKING:  # it takes more than it holds
+
+        def __init__(
+            self,
+            wavelength: ArrayLike,
+            flux: ArrayLike,
+            weights: ArrayLike | None = None,
+            redshift: ArrayLike | None = None,
+            ids: ArrayLike | str | None = None,
+            skipped: tuple[str, ...] = (),
+            **per_spectrum: ArrayLike | str | None,
+        ) -> None: ...
 
     def __post_init__(self) -> None:
         pixels = {"flux": self.flux, "wavelength": self.wavelength, "weights": self.weights}
@@ -128,12 +143,12 @@ class Spectra:
         return present if self.weights is None else present & (self.weights > 0)
 
 
-def _floats(name: str, value: Array) -> np.ndarray:
+def _floats(name: str, value: ArrayLike) -> np.ndarray:
     array = np.asarray(as_real(name, value))
     return array.astype(float_type(array), copy=False)
 
 
-def _shaped(name: str, value: Array, *shapes: tuple[int, ...]) -> np.ndarray:
+def _shaped(name: str, value: ArrayLike, *shapes: tuple[int, ...]) -> np.ndarray:
     array = _floats(name, value)
     if array.shape not in shapes:
         raise ValueError(
@@ -143,7 +158,7 @@ def _shaped(name: str, value: Array, *shapes: tuple[int, ...]) -> np.ndarray:
     return array
 
 
-def _per_spectrum(name: str, value: Array, count: int) -> np.ndarray:
+def _per_spectrum(name: str, value: ArrayLike, count: int) -> np.ndarray:
     kind = type(PER_SPECTRUM[name])
     if kind is float:
         value = in_unit(name, value, {"ra": "deg", "dec": "deg", "ebv": "mag"}.get(name, ""))
@@ -154,7 +169,7 @@ def _per_spectrum(name: str, value: Array, count: int) -> np.ndarray:
     return np.resize(values, count)
 
 
-def good_weights(flux: np.ndarray, ivar: np.ndarray, mask: Array = 0) -> np.ndarray:
+def good_weights(flux: np.ndarray, ivar: np.ndarray, mask: np.ndarray | int = 0) -> np.ndarray:
     """In float64, and zero wherever the flux or its weight is unusable, or the mask is set."""
     good = np.isfinite(flux) & (ivar > 0) & (ivar < np.inf) & (mask == 0)
     return np.where(good, ivar, 0).astype(float)
@@ -165,7 +180,7 @@ def inverse_variance(error: np.ndarray) -> np.ndarray:
     return np.divide(1, error**2, out=np.zeros_like(error), where=error > 0)
 
 
-def as_slice(places: Array) -> Any:
+def as_slice(places: np.ndarray) -> slice | np.ndarray:
     """If they are consecutive, as a slice is quicker."""
     return slice(places[0], places[-1] + 1) if (np.diff(places) == 1).all() else places
 

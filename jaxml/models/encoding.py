@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxml.arrays import Array
+from jaxml.arrays import AnyArray
 from jaxml.checks import as_real
 from jaxml.features import column_names
 from jaxml.labels import in_order_of
@@ -57,7 +57,7 @@ def _ranks(row: jax.Array) -> jax.Array:
     return jnp.searchsorted(jnp.sort(row), row)
 
 
-def as_codes(name: str, labels: Any) -> Array:
+def as_codes(name: str, labels: Any) -> AnyArray:
     """Numbers from 0, below the length of a row, that are equal where a row's labels are."""
     if levels := levels_of(name, labels):
         labels = codes_among(name, labels, levels)
@@ -82,7 +82,7 @@ class Columns:
     categories: tuple[tuple[int, Levels, int], ...] = ()
 
     @staticmethod
-    def of(X: Any, intercept: bool) -> tuple["Columns", Array]:
+    def of(X: Any, intercept: bool) -> tuple["Columns", AnyArray]:
         """With its matrix. As in R, the first level is the baseline, once there is a constant."""
         if hasattr(X, "to_frame") and levels_of("X", X):
             X = X.to_frame(X.name or "x1")
@@ -112,7 +112,7 @@ class Columns:
             names[place] = [f"{self.given[place]}[{level}]" for level in levels[skipped:]]
         return tuple(name for group in names for name in group)
 
-    def matrix(self, X: Any) -> Array:
+    def matrix(self, X: Any) -> AnyArray:
         """New examples, or one. A data frame's columns are matched by name."""
         X = in_order_of(self.given, X, "X") if self.named else X
         if self.categories and hasattr(X, "iloc"):

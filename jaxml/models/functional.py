@@ -4,12 +4,12 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, Generic, Literal, overload
 
 import jax
 import numpy as np
 
-from jaxml.arrays import Array, divide, is_traced, matmul, namespace
+from jaxml.arrays import AnyArray, ArrayLike, Host, Kind, divide, is_traced, matmul, namespace
 from jaxml.boundary import Boundary, in_host_memory
 from jaxml.checks import as_real, choose, require, whole_number
 from jaxml.labels import in_order_of, require_aligned, row_labels
@@ -20,14 +20,18 @@ _CANDIDATES = (1, 2, 3, 5, 8, 12, 20, 30, 50)  # numbers of neighbours to cross-
 _HELD_OUT = 1000  # curves that cross-validation predicts, at most
 
 
-class _CurveModel:
-    centre: Array  # the mean training input
+class _CurveModel(Generic[Kind]):
+    centre: Kind  # the mean training input
     names: tuple[str, ...]  # of the training inputs' columns, if they had any
 
-    def _predict(self, centred: Array) -> Array:
+    def _predict(self, centred: AnyArray) -> AnyArray:
         raise NotImplementedError
 
-    def predict(self, inputs: Array) -> Array:
+    @overload
+    def predict(self, inputs: Host) -> Kind: ...
+    @overload
+    def predict(self, inputs: jax.Array) -> jax.Array: ...
+    def predict(self, inputs: ArrayLike) -> AnyArray:
         """The target curve for each input curve: `(..., n)` to `(..., d)`."""
         inputs = in_order_of(self.names, inputs, "inputs") if self.names else inputs
         inputs = as_real("inputs", inputs)
@@ -58,34 +62,36 @@ def _for_speed(tree: Any) -> Any:
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class NearestCurves(_CurveModel):
+class NearestCurves(_CurveModel[Kind]):
     """Σ ker(dᵢ / h) targetᵢ / Σ ker(dᵢ / h) over the k nearest training inputs.
 
     d is the sum of squared differences, h is the largest d, and ker(t) = max(1 - t, 0). If that
     leaves no neighbour any weight, as when all inputs are identical, they share it equally.
     """
 
-    centre: Array
-    table: Array  # the inputs less the centre, with their squared norms as a last column
-    targets: Array
+    centre: Kind
+    table: Kind  # the inputs less the centre, with their squared norms as a last column
+    targets: Kind
     neighbors: int = field(metadata={"static": True})
     names: tuple[str, ...] = field(default=(), metadata={"static": True})
 
     @property
-    def inputs(self) -> Array:
+    def inputs(self) -> AnyArray:
         return self.table[:, :-1]
 
-    def _predict(self, centred: Array) -> Array:
-        def work(queries: Array) -> Array:
+    def _predict(self, centred: AnyArray) -> AnyArray:
+        def work(queries: AnyArray) -> AnyArray:
             return self._average(*self._nearest(queries, self.neighbors))
 
         return self._in_blocks(work, centred, self.neighbors)
 
-    def _in_blocks(self, work: Callable[[Array], Array], queries: Array, k: int) -> Array:
+    def _in_blocks(
+        self, work: Callable[[AnyArray], AnyArray], queries: AnyArray, k: int
+    ) -> AnyArray:
         width = max(self.inputs.shape[1], self.targets.shape[1])
         return neighbours.in_blocks(work, queries, self.table, k, width)
 
-    def _nearest(self, queries: Array, k: int) -> tuple[Array, Array]:
+    def _nearest(self, queries: AnyArray, k: int) -> tuple[AnyArray, AnyArray]:
         """The k nearest inputs and their kernel weights."""
         chosen = neighbours.extremes(self.table, queries, k)
         gaps = self.inputs[chosen] - queries[:, None]
@@ -93,7 +99,7 @@ class NearestCurves(_CurveModel):
         h = distance.max(-1, keepdims=True)
         return chosen[:, :-1], 1 - divide(distance[:, :-1], h, h > 0)
 
-    def _average(self, nearest: Array, weights: Array) -> Array:
+    def _average(self, nearest: AnyArray, weights: AnyArray) -> AnyArray:
         weights = namespace(weights).where(weights.sum(-1, keepdims=True) == 0, 1, weights)
         shares = weights / weights.sum(-1, keepdims=True)
         return matmul(shares[:, None], self.targets[nearest])[:, 0]
@@ -101,27 +107,55 @@ class NearestCurves(_CurveModel):
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class LinearMap(_CurveModel):
+class LinearMap(_CurveModel[Kind]):
     """mean + (input - centre) · slopes, from ridge regression with strength `penalty`."""
 
-    centre: Array
-    mean: Array
-    slopes: Array
-    penalty: Array
+    centre: Kind
+    mean: Kind
+    slopes: Kind
+    penalty: Kind
     names: tuple[str, ...] = field(default=(), metadata={"static": True})
 
-    def _predict(self, centred: Array) -> Array:
+    def _predict(self, centred: AnyArray) -> AnyArray:
         return self.mean + matmul(centred, self.slopes)
 
 
+@overload
 def fit_functional(
-    inputs: Array,
-    targets: Array,
+    inputs: Host, targets: ArrayLike, method: Literal["knn"] = ..., *, neighbors: int | None = 3
+) -> NearestCurves[np.ndarray]: ...
+@overload
+def fit_functional(
+    inputs: Host,
+    targets: ArrayLike,
+    method: Literal["ridge", "mean"],
+    *,
+    weights: ArrayLike | None = None,
+) -> LinearMap[np.ndarray]: ...
+@overload
+def fit_functional(
+    inputs: jax.Array,
+    targets: ArrayLike,
+    method: Literal["knn"] = ...,
+    *,
+    neighbors: int | None = 3,
+) -> NearestCurves[jax.Array]: ...
+@overload
+def fit_functional(
+    inputs: jax.Array,
+    targets: ArrayLike,
+    method: Literal["ridge", "mean"],
+    *,
+    weights: ArrayLike | None = None,
+) -> LinearMap[jax.Array]: ...
+def fit_functional(
+    inputs: ArrayLike,
+    targets: ArrayLike,
     method: str = "knn",
     *,
     neighbors: int | None = 3,
-    weights: Array = None,
-) -> Any:
+    weights: ArrayLike | None = None,
+) -> NearestCurves | LinearMap:
     """Learn to predict a target curve from an input curve.
 
     Args:
@@ -163,11 +197,12 @@ def fit_functional(
         raise ValueError(
             f"neighbors is {neighbors}, but there are only {len(inputs)} training curves"
         )
-    if weights is not None and (method == "knn" or np.shape(weights) != inputs.shape[:1]):
+    weights = None if weights is None else as_real("weights", weights)
+    if weights is not None and (method == "knn" or weights.shape != inputs.shape[:1]):
         raise ValueError(
             'weights must have an entry per training curve, and apply to "ridge" and "mean"'
         )
-    weights = np.ones(len(inputs)) if weights is None else as_real("weights", weights)
+    weights = np.ones(len(inputs)) if weights is None else weights
     valid = (weights > 0) & (weights < np.inf)
     require(valid, "weights", weights, "they must be positive and finite")
     boundary = Boundary(inputs, targets, weights)
@@ -184,7 +219,7 @@ def fit_functional(
 
 
 def _knn(
-    centre: Array, inputs: Array, targets: Array, _: Array, neighbors: int | None
+    centre: Kind, inputs: Kind, targets: Kind, _: Kind, neighbors: int | None
 ) -> NearestCurves:
     model = NearestCurves(
         centre, neighbours.table_of(inputs, centre), targets.copy(), neighbors or 1
@@ -210,7 +245,7 @@ def _knn(
     return replace(model, neighbors=candidates[scores.argmin()])
 
 
-def _ridge(centre: Array, inputs: Array, targets: Array, share: Array) -> LinearMap:
+def _ridge(centre: Kind, inputs: Kind, targets: Kind, share: Kind) -> LinearMap:
     xp, mean, root = namespace(inputs), matmul(share, targets), share[:, None] ** 0.5
     X, Y = root * (inputs - centre).astype(centre.dtype, copy=False), root * (targets - mean)
     # The smallest penalty bounds the rounding in XᵀX. JAX's SVD has no need of `linalg`.
@@ -224,7 +259,7 @@ def _ridge(centre: Array, inputs: Array, targets: Array, share: Array) -> Linear
     penalties = xp.where(top > 0, top, 1) * xp.logspace(-6, 2, 25, dtype=X.dtype)
     all_others = 1 - share[:, None] - matmul(scores**2, 1 / (variances[:, None] + penalties))
 
-    def left_out_error(penalty: Array, others: Array) -> Array:
+    def left_out_error(penalty: AnyArray, others: AnyArray) -> AnyArray:
         residuals = Y - matmul(scores, projected / (variances + penalty)[:, None])
         return divide(xp.vecdot(residuals, residuals), others**2, others > 0).sum()
 
@@ -232,6 +267,6 @@ def _ridge(centre: Array, inputs: Array, targets: Array, share: Array) -> Linear
     return LinearMap(centre, mean, matmul(V, projected / (variances + penalty)[:, None]), penalty)
 
 
-def _mean(centre: Array, inputs: Array, targets: Array, share: Array) -> LinearMap:
+def _mean(centre: Kind, inputs: Kind, targets: Kind, share: Kind) -> LinearMap:
     slopes = namespace(inputs).zeros((len(centre), targets.shape[1]), targets.dtype)
     return LinearMap(centre, matmul(share, targets), slopes, np.array(np.inf, targets.dtype))

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
+from typing import Any, Generic, NamedTuple, overload
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxml import linalg
-from jaxml.arrays import Array, is_traced, matmul
-from jaxml.boundary import Boundary, in_host_memory
+from jaxml.arrays import A, AnyArray, ArrayLike, Host, Kind, is_traced, matmul
+from jaxml.boundary import Boundary
 from jaxml.checks import FitError, positive_class
 from jaxml.features import column_names
 from jaxml.labels import last_labels, require_aligned, row_labels
@@ -30,18 +30,22 @@ _sigmoid = jax.jit(LOGIT.mean)
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class GDA(Outcome):
+class GDA(Outcome[Kind]):
     """The maximum-likelihood estimates, or a batch of them along the leading axes."""
 
-    prior: Array  # of the positive class
-    means: Array  # (2, p): the negative class, then the positive
-    covariance: Array
-    params: Array  # of the equivalent logistic model, intercept first
-    status: Array
+    prior: Kind  # of the positive class
+    means: Kind  # (2, p): the negative class, then the positive
+    covariance: Kind
+    params: Kind  # of the equivalent logistic model, intercept first
+    status: Kind
     names: tuple[str, ...] = field(metadata={"static": True})  # of the columns
     named: bool = field(metadata={"static": True})  # whether they came from a data frame
 
-    def predict(self, X: Array) -> Array:
+    @overload
+    def predict(self, X: Host) -> Kind: ...
+    @overload
+    def predict(self, X: jax.Array) -> jax.Array: ...
+    def predict(self, X: ArrayLike) -> AnyArray:
         """The posterior probability of the positive class."""
         X = Columns(self.names, self.named).matrix(X)
         boundary = Boundary(self.params, X)
@@ -49,15 +53,19 @@ class GDA(Outcome):
             return elementwise(_sigmoid, linear_predictor(self.params, X, 0, boundary.dtype(X)))
 
 
-class _Moments(NamedTuple):
+class _Moments(NamedTuple, Generic[A]):
     """Of the examples' deviations from a rough mean of their class."""
 
-    counts: Array
-    sums: Array
-    products: Array
+    counts: A
+    sums: A
+    products: A
 
 
-def fit_gda(X: Array, y: Array) -> GDA:
+@overload
+def fit_gda(X: Host, y: ArrayLike) -> GDA[np.ndarray]: ...
+@overload
+def fit_gda(X: jax.Array, y: ArrayLike) -> GDA[jax.Array]: ...
+def fit_gda(X: ArrayLike, y: ArrayLike) -> GDA:
     """Gaussian discriminant analysis. Leading axes on `X` or `y` fit a batch of models.
 
     Args:
@@ -80,9 +88,9 @@ def fit_gda(X: Array, y: Array) -> GDA:
     if not names:
         raise ValueError("X has no columns")
     with boundary.computing(), np.errstate(all="ignore"):
-        fields: Sequence[Array]
+        fields: Sequence[Any]
         resolution = np.finfo(dtype).eps
-        if in_host_memory(data) and in_host_memory(y):
+        if boundary.on_host:
             fields = _fit_on_host(np.asarray(data), positive_class(np.asarray(y)), resolution)
         else:
             y = positive_class(y).astype(dtype)
@@ -125,13 +133,15 @@ def _fit_on_host(X: np.ndarray, y: np.ndarray, resolution: float) -> list[np.nda
     return list(map(np.array, _estimates(moments, rough, resolution)))
 
 
-def _moments(X: Array, member: Array, rough: Array) -> _Moments:
+def _moments(X: AnyArray, member: AnyArray, rough: AnyArray) -> _Moments:
     deviations = X - matmul(member.T, rough)  # zero for padding, which is in neither class
     return _Moments(member.sum(1), matmul(member, deviations), matmul(deviations.T, deviations))
 
 
 @jax.jit
-def _estimates(moments: _Moments, rough: Array, resolution: Array) -> tuple[Array, ...]:
+def _estimates(
+    moments: _Moments[jax.Array], rough: jax.Array, resolution: jax.Array
+) -> tuple[jax.Array, ...]:
     counts, shift = moments.counts, moments.sums / moments.counts[:, None]
     prior, means = counts[1] / counts.sum(), rough + shift
     covariance = (moments.products - matmul(moments.sums.T, shift)) / counts.sum()
@@ -161,6 +171,6 @@ def _estimates(moments: _Moments, rough: Array, resolution: Array) -> tuple[Arra
 
 @jax.jit
 @partial(jnp.vectorize, signature="(m,p),(k,m),()->(),(k,p),(p,p),(q),(),(p)")
-def _fit(X: Array, member: Array, resolution: Array) -> tuple[Array, ...]:
+def _fit(X: jax.Array, member: jax.Array, resolution: jax.Array) -> tuple[jax.Array, ...]:
     rough = matmul(member, X) / member.sum(1, keepdims=True)
     return _estimates(_moments(X, member, rough), rough, resolution)

@@ -1,15 +1,16 @@
 """Predictions of a linear model, for a fit or a batch of them."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from jaxml.arrays import Array, matmul, namespace
+from jaxml.arrays import AnyArray, matmul, namespace
 from jaxml.padding import bucket, padded
 
 
-def linear_predictor(params: Array, X: Array, offset: Array, dtype: Any) -> Array:
+def linear_predictor(
+    params: AnyArray, X: AnyArray, offset: AnyArray | float, dtype: np.dtype
+) -> AnyArray:
     """θ·x + offset, where θ starts with an intercept if it is longer than x."""
     if np.ndim(offset) and np.shape(offset)[-1:] != X.shape[-2:-1]:
         raise ValueError(
@@ -22,7 +23,9 @@ def linear_predictor(params: Array, X: Array, offset: Array, dtype: Any) -> Arra
     return eta[..., 0] if X.ndim == 1 else eta
 
 
-def elementwise(compiled: Callable[..., Array], eta: Array, *others: Array) -> Array:
+def elementwise(
+    compiled: Callable[..., AnyArray], eta: AnyArray, *others: AnyArray | float
+) -> AnyArray:
     """Host arrays are flattened and padded, so that any shape reuses one of a few programs."""
     if namespace(eta, *others) is not np:
         return compiled(eta, *others)

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxml.arrays import Array, matmul, namespace
+from jaxml.arrays import AnyArray, Kind, matmul, namespace
 from jaxml.threads import in_threads, single_threaded_blas
 
 _HELD = 2**20  # numbers at once for each thread: 8 MB, which the last cache holds
@@ -19,7 +19,7 @@ _TILE = 2048  # rows ranked at once on the host
 _FEW = 12  # up to this many passes of `argmin` take less time than a partial sort
 
 
-def table_of(rows: Array, centre: Array) -> Array:
+def table_of(rows: Kind, centre: Kind) -> Kind:
     """The rows less the centre, with their squared norms as a last column."""
     if not isinstance(rows, np.ndarray):
         centred = (rows - centre).astype(centre.dtype)
@@ -35,13 +35,13 @@ def table_of(rows: Array, centre: Array) -> Array:
     return table
 
 
-def _tiles(table: Array, k: int) -> int:
+def _tiles(table: AnyArray, k: int) -> int:
     return math.ceil(len(table) / _TILE) if isinstance(table, np.ndarray) and k <= _FEW else 1
 
 
 def in_blocks(
-    work: Callable[[Array], Array], queries: Array, table: Array, k: int, width: int
-) -> Array:
+    work: Callable[[AnyArray], AnyArray], queries: AnyArray, table: AnyArray, k: int, width: int
+) -> AnyArray:
     """`work` on a few queries at a time, where each gathers k rows of that width."""
     tiles = _tiles(table, k)
     held = _HELD if tiles > 1 else 16 * _HELD  # long rows need several queries to share a product
@@ -55,7 +55,7 @@ def in_blocks(
         return np.concatenate(in_threads(work, blocks))
 
 
-def extremes(table: Array, queries: Array, k: int) -> Array:
+def extremes(table: AnyArray, queries: AnyArray, k: int) -> AnyArray:
     """For each query, the places of its k nearest rows and then of its farthest."""
     xp, tiles = namespace(queries), _tiles(table, k)
     factors = xp.concatenate([-2 * queries, xp.ones_like(queries[:, :1])], -1)
@@ -71,7 +71,8 @@ def extremes(table: Array, queries: Array, k: int) -> Array:
     return xp.take_along_axis(xp.hstack(places), _ends(xp.hstack(ranks), k), -1)
 
 
-def _ends(values: Array, k: int) -> Array:
+def _ends(values: AnyArray, k: int) -> AnyArray:
+    least: AnyArray
     if isinstance(values, np.ndarray) and k <= _FEW:
         least = _least_one_by_one(values, k)
     else:
@@ -90,7 +91,7 @@ def _least_one_by_one(values: np.ndarray, k: int) -> np.ndarray:
     return np.stack([place for place, _ in found], -1)
 
 
-def _least_by_groups(values: Array, k: int) -> Array:
+def _least_by_groups(values: AnyArray, k: int) -> AnyArray:
     """A row's k least values lie in the k groups with the least minima."""
     xp, (rows, m) = namespace(values), values.shape
     size = math.isqrt(m // k)

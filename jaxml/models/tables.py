@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from jaxml.arrays import Array, namespace
+from jaxml.arrays import AnyArray, namespace
 from jaxml.checks import as_real, require
 
 MAX_COLUMNS = 5000
 
 
-def as_matrix(X: Any) -> Array:
+def as_matrix(X: Any) -> AnyArray:
     data = as_real("X", X)
     if data.ndim == 0:
         raise ValueError("X must have a row per example; got a single number")
@@ -21,7 +21,7 @@ def as_matrix(X: Any) -> Array:
     return data
 
 
-def per_example(name: str, values: Any, X: Array) -> Array:
+def per_example(name: str, values: Any, X: AnyArray) -> AnyArray:
     array = as_real(name, values)
     if array.ndim == 0 or array.shape[-1] != X.shape[-2]:
         raise ValueError(
@@ -41,12 +41,12 @@ def batch_shape(**shapes: tuple[int, ...]) -> tuple[int, ...]:
         raise ValueError(f"the leading batch axes do not match: {listed}") from None
 
 
-def require_finite(name: str, values: Array) -> None:
+def require_finite(name: str, values: AnyArray) -> None:
     finite = namespace(values).isfinite(values)
     require(finite, name, values, "remove or fill in missing and infinite values")
 
 
-def require_finite_columns(X: Array, names: Sequence[str]) -> None:
+def require_finite_columns(X: AnyArray, names: Sequence[str]) -> None:
     try:
         require_finite("X", X)
     except ValueError as error:

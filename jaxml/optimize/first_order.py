@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 from jax.scipy.sparse.linalg import cg
 from jax.typing import DTypeLike
 
-from jaxml.arrays import Array
 from jaxml.optimize import newton, stopping
 from jaxml.status import Status, first_status
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxml.arrays import Array
+from jaxml.arrays import AnyArray
 from jaxml.checks import as_floats, is_list_of_numbers
 
 _FREE, _HELD = object(), object()
@@ -19,12 +19,12 @@ class Skeleton(NamedTuple):
     structure: Any
     leaves: tuple[Any, ...]
 
-    def filled(self, free: Sequence[Array], held: Sequence[Array]) -> Any:
+    def filled(self, free: Sequence[AnyArray], held: Sequence[AnyArray]) -> Any:
         arrays = {id(_FREE): iter(free), id(_HELD): iter(held)}
         leaves = (next(arrays[id(leaf)]) if id(leaf) in arrays else leaf for leaf in self.leaves)
         return self.structure.unflatten(leaves)
 
-    def bare(self, free: Sequence[Array]) -> Any:
+    def bare(self, free: Sequence[AnyArray]) -> Any:
         """With None for all else, as optax takes a model."""
         arrays = iter(free)
         return self.structure.unflatten(
@@ -36,7 +36,7 @@ def _is_module(node: Any) -> bool:
     return any(kind.__module__.startswith("equinox.") for kind in type(node).__mro__)
 
 
-def split(tree: Any) -> tuple[list[Array], list[Array], Skeleton]:
+def split(tree: Any) -> tuple[list[AnyArray], list[AnyArray], Skeleton]:
     """The free leaves, as floats; the arrays that are held fixed; and the rest."""
 
     def in_module(leaf: Any) -> Any:

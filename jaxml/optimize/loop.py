@@ -3,16 +3,16 @@
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
 from jaxml import linalg, losses
-from jaxml.arrays import Array, is_traced, matmul
+from jaxml.arrays import AnyArray, is_traced, matmul
 from jaxml.boundary import Boundary
 from jaxml.checks import as_arguments, require_memory, whole_number
 from jaxml.fingerprints import fingerprint
@@ -25,23 +25,35 @@ from jaxml.status import Outcome, Status, first_status
 MAX_NEWTON_PARAMETERS = 10_000
 
 
+class Transformation(Protocol):
+    """As optax makes them."""
+
+    @property
+    def init(self) -> Callable[..., Any]: ...
+    @property
+    def update(self) -> Callable[..., Any]: ...
+
+
+Method: TypeAlias = str | Transformation  # the one string is "newton"
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Minimum(Outcome):
+class Minimum(Outcome[Any]):
     """Where `minimize` stopped. Look at `converged`, or `message`, before using `params`."""
 
     params: Any
-    value: Array
-    steps: Array
-    status: Array
+    value: AnyArray
+    steps: AnyArray
+    status: AnyArray
     history: Any = None  # the iterates from the start on, along a new first axis of each leaf
     aux: Any = None  # with `has_aux`, what else the loss returns at `params`
 
 
 def minimize(
-    loss: Callable[..., Array],
+    loss: Callable[..., AnyArray | tuple[AnyArray, Any]],
     start: Any,
-    solver: Any = "newton",
+    solver: Method = "newton",
     *,
     args: tuple[Any, ...] = (),
     max_steps: int | None = None,

@@ -6,15 +6,15 @@ one method serves `minimize`, whose loop is compiled, and fits that stream their
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 
 from jaxml import linalg
-from jaxml.arrays import Array, matmul
+from jaxml.arrays import A, matmul
 from jaxml.optimize import stopping
 from jaxml.optimize.stopping import Rule
 from jaxml.status import Status, first_status
@@ -26,20 +26,20 @@ _FLAT = 100  # rounding errors; a pivot with fewer shows no curvature
 _NUDGE = 1e-3  # off a saddle, as a share of the parameters' size
 
 
-class Derivatives(NamedTuple):
-    value: Array
-    grad: Array
-    hessian: Array
+class Derivatives(NamedTuple, Generic[A]):
+    value: A
+    grad: A
+    hessian: A
 
     @staticmethod
-    def of(loss: Callable[[Array], Array], params: Array) -> "Derivatives":
+    def of(loss: Callable[[Array], Array], params: Array) -> "Derivatives[Array]":
         value, grad = jax.value_and_grad(loss)(params)
         return Derivatives(value, grad, jax.hessian(loss)(params))
 
 
 class State(NamedTuple):
     params: Array
-    here: Derivatives
+    here: Derivatives[Array]
     step: Array  # the whole Newton step from here
     length: Array  # the share of it to try next
     start: Array
@@ -78,7 +78,7 @@ def shorten(state: State) -> State:
     return state._replace(length=state.length * jnp.where(state.length > _HALVINGS, 0.5, 0.1))
 
 
-def advance(state: State, trial: Derivatives, rule: Rule) -> State:
+def advance(state: State, trial: Derivatives[Array], rule: Rule) -> State:
     """Move to the trial point and take a new direction, or else try a shorter step."""
     finite = jnp.isfinite(trial.value + trial.grad.sum() + trial.hessian.sum())
     moves = (state.steps < 0) | jnp.any(state.trial != state.params)
@@ -99,21 +99,24 @@ def advance(state: State, trial: Derivatives, rule: Rule) -> State:
 _compiled_begin, _compiled_advance = jax.jit(begin), jax.jit(advance)
 
 
-def solve(
-    evaluate: Callable[[Array], Derivatives], start: Array, rule: Rule, on_host: bool = False
-) -> State:
-    """Advance until done. `on_host` is for a loss that cannot be traced, as one that streams."""
-    if not on_host:
-        return lax.while_loop(
-            lambda s: s.running, lambda s: advance(s, evaluate(s.trial), rule), begin(start)
-        )
+def solve(evaluate: Callable[[Array], Derivatives[Array]], start: Array, rule: Rule) -> State:
+    """Advance until done."""
+    return lax.while_loop(
+        lambda s: s.running, lambda s: advance(s, evaluate(s.trial), rule), begin(start)
+    )
+
+
+def solve_on_host(
+    evaluate: Callable[[np.ndarray], Derivatives[np.ndarray]], start: np.ndarray, rule: Rule
+) -> Any:
+    """For a loss that cannot be traced, as one that streams. The `State` holds NumPy's arrays."""
     state = jax.tree.map(np.asarray, _compiled_begin(start))
     while state.running:
         state = jax.tree.map(np.asarray, _compiled_advance(state, evaluate(state.trial), rule))
     return state
 
 
-def _move(old: State, here: Derivatives, rule: Rule) -> State:
+def _move(old: State, here: Derivatives[Array], rule: Rule) -> State:
     params, limits = old.trial, jnp.finfo(old.params.dtype)
     curvature = abs(jnp.diag(here.hessian))
     peak = jnp.maximum(old.peak, curvature)
@@ -139,7 +142,9 @@ def _move(old: State, here: Derivatives, rule: Rule) -> State:
     return stopping.judged(old, new, trusted, rule)
 
 
-def newton_step(here: Derivatives, curvature: Array, flatness: Array) -> tuple[Array, Array]:
+def newton_step(
+    here: Derivatives[Array], curvature: Array, flatness: Array | float
+) -> tuple[Array, Array]:
     """The step to the minimum of L + g·s + ½ sᵀHs, and whether H is safely positive definite.
 
     That is s = -H⁻¹g. Cholesky's method finds it on H scaled to a unit diagonal, so that each pivot
@@ -150,7 +155,7 @@ def newton_step(here: Derivatives, curvature: Array, flatness: Array) -> tuple[A
     return step / scale, jnp.all((pivots > flatness) & jnp.isfinite(step / scale))
 
 
-def _safeguarded_step(params: Array, here: Derivatives) -> tuple[Array, Array]:
+def _safeguarded_step(params: Array, here: Derivatives[Array]) -> tuple[Array, Array]:
     """Newton's step with each eigenvalue made safely positive, and whether a small one would
     show a minimum."""
     limits, curvature = jnp.finfo(params.dtype), abs(jnp.diag(here.hessian))

@@ -11,10 +11,10 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 
 from jaxml import linalg
-from jaxml.arrays import Array, matmul
+from jaxml.arrays import matmul
 
 _PAST = 128  # steps: Newton's method on xᵏ stops k steps short of zero
 _STARTS = 8  # random vectors to find flat directions from, and as many coordinate axes

@@ -6,9 +6,9 @@ Every test compares like with like, so none depends on the units of the loss or 
 from typing import TYPE_CHECKING, NamedTuple
 
 import jax.numpy as jnp
+from jax import Array
 from jax.typing import DTypeLike
 
-from jaxml.arrays import Array
 from jaxml.status import Status, first_status
 
 if TYPE_CHECKING:
@@ -23,12 +23,12 @@ _PATIENCE = 3  # steps that drift, before that counts
 
 
 class Rule(NamedTuple):
-    max_steps: Array
-    tol: Array  # on each parameter's step, relative to that parameter
-    shared_tol: Array  # or relative to all the parameters, measured by their curvature
+    max_steps: Array | int
+    tol: float  # on each parameter's step, relative to that parameter
+    shared_tol: float  # or relative to all the parameters, measured by their curvature
     # For convex losses: give up when the curvature in some direction falls to this share of its
     # peak. None: carry on, with a safeguarded step.
-    flatness: Array = None
+    flatness: Array | float | None = None
 
 
 def default_tol(dtype: DTypeLike) -> float:
@@ -36,7 +36,7 @@ def default_tol(dtype: DTypeLike) -> float:
     return float(jnp.finfo(dtype).eps) ** 0.5
 
 
-def norm(curvature: Array, vector: Array) -> Array:
+def norm(curvature: Array | float, vector: Array) -> Array:
     return jnp.sqrt(jnp.sum(curvature * vector**2))
 
 

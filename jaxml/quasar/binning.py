@@ -1,9 +1,10 @@
 """From spectra as observed to means over rest-frame bins of 1 Å."""
 
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
+from jaxml.arrays import A
 from jaxml.io.spectra import Spectra
 from jaxml.quasar.forest import OpticalDepth, becker_2013, mean_transmission
 from jaxml.quasar.response import response
@@ -15,12 +16,12 @@ _LEAST_VARIANCE = 1e-8  # so that a noiseless mock gets finite weights, at a sig
 Window = tuple[float, float]
 
 
-class Bins(NamedTuple):
+class Bins(NamedTuple, Generic[A]):
     """A row for each spectrum, or one spectrum. An empty bin has zero flux and weight."""
 
-    flux: Any
-    weights: Any
-    mean_transmission: Any
+    flux: A
+    weights: A
+    mean_transmission: A
 
     def take(self, rows: Any) -> "Bins":
         return Bins(*(field[rows] for field in self))

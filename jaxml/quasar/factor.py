@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxml.arrays import matmul
+from jaxml.arrays import A, matmul
 from jaxml.boundary import eager_float64
 from jaxml.padding import bucket
 from jaxml.quasar import inference, prior
@@ -41,9 +41,9 @@ def gathered(chunks: list[Any], count: int) -> Any:
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *chunks)
 
 
-class Fit(NamedTuple):
-    log_continuum: Any
-    log_std: Any
+class Fit(NamedTuple, Generic[A]):
+    log_continuum: A
+    log_std: A
     symptoms: Symptoms
 
 

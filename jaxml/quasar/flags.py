@@ -1,11 +1,12 @@
 """What to say of a spectrum that the factor model does not describe."""
 
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxml.arrays import A, AnyArray
 from jaxml.quasar.inference import Posterior
 
 _OUTFLOWS = np.array([[1220, 1238], [1420, 1546]])  # Å: where they absorb in N V and C IV
@@ -14,10 +15,10 @@ _HIGHEST_CHI2 = 4.5
 _LEAST_ADVANTAGE = 0.0
 
 
-class Symptoms(NamedTuple):
-    chi2: Any
-    equivalent_width: Any
-    advantage: Any
+class Symptoms(NamedTuple, Generic[A]):
+    chi2: A
+    equivalent_width: A
+    advantage: A
 
     @staticmethod
     def of(posterior: Posterior, wavelength: Array) -> "Symptoms":
@@ -25,7 +26,7 @@ class Symptoms(NamedTuple):
         width = jnp.where(outflows, posterior.absorbed, 0).sum()
         return Symptoms(posterior.chi2, width, posterior.advantage)
 
-    def findings(self) -> dict[str, Array]:
+    def findings(self) -> dict[str, AnyArray]:
         return {
             "broad absorption": self.equivalent_width > _BROAD,
             "wrong redshift or not a quasar": self.advantage < _LEAST_ADVANTAGE,

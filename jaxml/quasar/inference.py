@@ -9,7 +9,7 @@ posterior (Laplace's approximation).
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxml import losses
-from jaxml.arrays import divide, gram, matmul
+from jaxml.arrays import A, divide, gram, matmul
 from jaxml.linalg import inverse_root, solve_positive
 from jaxml.quasar.binning import Bins
 
@@ -40,10 +40,10 @@ _LEEWAY = 0.02  # of the continuum; a misfit so small is no fault, however signi
 _LONGEST_STEP = 0.7  # in log C
 
 
-class Parameters(NamedTuple):
-    mean: Any  # (bins,)
-    factors: Any  # (bins, rank); the first is the amplitude
-    log_scatter: Any  # of a bin about the continuum, relative to it; and of log τ in the forest
+class Parameters(NamedTuple, Generic[A]):
+    mean: A  # (bins,)
+    factors: A  # (bins, rank); the first is the amplitude
+    log_scatter: A  # of a bin about the continuum, relative to it; and of log τ in the forest
 
 
 class Evidence(NamedTuple):
@@ -105,7 +105,9 @@ def _troughs(residual: Array, variance: Array, depth: ArrayLike, sigmas: ArrayLi
     return (1 - jnp.cos(jnp.pi * (deepest - 0.55).clip(0, 0.9) / 0.9)) / 2
 
 
-def weigh(params: Parameters, bins: Bins, log_continuum: Array, slack: Array) -> Evidence:
+def weigh(
+    params: Parameters[Array], bins: Bins[Array], log_continuum: Array, slack: Array
+) -> Evidence:
     seen, expected = bins.weights > 0, jnp.exp(log_continuum) * bins.mean_transmission
     parts = mixture(params.log_scatter, bins.mean_transmission)
     forest = relative_variance(parts, bins.mean_transmission)
@@ -144,7 +146,7 @@ def toward(log_continuum: Array, target: Array) -> Array:
     return log_continuum + step / jnp.maximum(abs(step).max() / _LONGEST_STEP, 1)
 
 
-def most_probable(params: Parameters, bins: Bins) -> Array:
+def most_probable(params: Parameters[Array], bins: Bins[Array]) -> Array:
     """The log continuum, by Newton's method from the mean."""
 
     def step(log_continuum: Array, slack: Array) -> tuple[Array, None]:
@@ -166,7 +168,9 @@ class Posterior(NamedTuple):
     advantage: Array  # the log odds of this model over its rival
 
 
-def posterior(params: Parameters, rival: Array, bins: Bins, log_continuum: Array) -> Posterior:
+def posterior(
+    params: Parameters[Array], rival: Array, bins: Bins[Array], log_continuum: Array
+) -> Posterior:
     evidence = weigh(params, bins, log_continuum, jnp.zeros(()))
 
     def solved(mean: Array, factors: Array) -> tuple[Array, Array, Array]:

@@ -64,8 +64,11 @@ def _regression(method: str, sample: Sample, objects: np.ndarray, neighbors: int
         np.add.reduceat(curves[order], starts) / counts[:, None]
         for curves in (sample.inputs, sample.targets, sample.target_noise)
     )
-    weights = _reliability(targets, noise) if method == "ridge" else None
-    return fit_functional(inputs, targets, method, neighbors=neighbors, weights=weights)
+    if method == "knn":
+        return fit_functional(inputs, targets, neighbors=neighbors)
+    if method == "ridge":
+        return fit_functional(inputs, targets, "ridge", weights=_reliability(targets, noise))
+    return fit_functional(inputs, targets, "mean")
 
 
 def _reliability(targets: np.ndarray, noise: np.ndarray) -> np.ndarray:

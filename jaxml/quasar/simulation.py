@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
-from jaxml.arrays import Array
+from jaxml.arrays import ArrayLike
 from jaxml.checks import require_memory, whole_number
 from jaxml.io.spectra import Spectra
 from jaxml.quasar.emission import LINES, SLOPE
@@ -25,7 +25,7 @@ def simulate(
     redshift_error: float = 0.0,
     forest: bool | None = None,
     tau_eff: OpticalDepth = becker_2013,
-    wavelength: Array = None,
+    wavelength: ArrayLike | None = None,
 ) -> tuple[Spectra, np.ndarray]:
     """A power law and emission lines from Lyβ to C IV, with noise and, optionally, the forest.
 

@@ -7,7 +7,7 @@ uncertain.
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array
 
 from jaxml import losses
-from jaxml.arrays import divide, matmul
+from jaxml.arrays import A, divide, matmul
 from jaxml.quasar import inference, prior
 from jaxml.quasar.binning import Bins
 from jaxml.quasar.factor import FactorModel, gathered, in_chunks, most_probable
@@ -30,15 +30,15 @@ _FIRST_SCATTER, _SCATTER_LIMITS = np.log([0.02, 1.0]), np.log([[0.005, 0.1], [0.
 _STAGES, _ROUNDS, _SAMPLE = 3, 7, 1024
 
 
-class _Totals(NamedTuple):
+class _Totals(NamedTuple, Generic[A]):
     """Sums over the spectra."""
 
-    z: Any  # E[z] and E[z zᵀ], without the amplitude
-    zz: Any
-    gradient: Any  # of the loss in each bin's log continuum, and its curvature
-    information: Any
-    scatter_gradient: Any
-    scatter_curvature: Any
+    z: A  # E[z] and E[z zᵀ], without the amplitude
+    zz: A
+    gradient: A  # of the loss in each bin's log continuum, and its curvature
+    information: A
+    scatter_gradient: A
+    scatter_curvature: A
 
 
 @jax.jit
@@ -128,7 +128,7 @@ def train(
                 flags = screened(symptoms.flags())
                 weights = shares(objects[rows], flags == "")
             else:
-                total = _Totals(*map(sum, zip(*totals, strict=True)))
+                total = jax.tree.map(lambda *parts: sum(parts), *totals)
                 estimate = estimate.improved(belief, total, weights.sum())
                 params = estimate.params(belief)
     return FactorModel(wavelength, params), flags

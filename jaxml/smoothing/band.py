@@ -9,9 +9,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 
-from jaxml.arrays import Array
 from jaxml.smoothing.grids import Grid
 from jaxml.smoothing.local_fit import Data, Finish, LocalModel, Sums, powers
 from jaxml.smoothing.loops import Style

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxml.arrays import Array, ArrayLike, Host, divide, namespace
+from jaxml.arrays import AnyArray, ArrayLike, Host, divide, namespace
 from jaxml.boundary import Boundary
 from jaxml.checks import FitError, whole_number
 from jaxml.smoothing.inputs import Curves, as_curves, as_rows, check_values, from_origin, rules
@@ -30,16 +30,16 @@ def select_bandwidth(x: ArrayLike, y: Host, **options: Unpack[_Options]) -> np.n
 @overload
 def select_bandwidth(x: ArrayLike, y: jax.Array, **options: Unpack[_Options]) -> jax.Array: ...
 def select_bandwidth(
-    x: Array,
-    y: Array,
+    x: ArrayLike,
+    y: ArrayLike,
     *,
-    weights: Array = None,
+    weights: ArrayLike | None = None,
     degree: int = 1,
     kernel: str = "gaussian",
     per_curve: bool = False,
     leave_out: int = 0,
     axis: int = -1,
-) -> Array:
+) -> AnyArray:
     """The bandwidth for `smooth` with the least leave-one-out squared error.
 
     The search runs from about half the typical spacing of `x` to ten times its span, and returns
@@ -95,16 +95,16 @@ def _standardised(curves: Curves, degree: int, per_curve: bool, came_as: np.dtyp
     known = xp.isfinite(curves.y) & xp.isfinite(curves.x)
     w = w if xp is np and known.all() else xp.where(known, w, 0)
 
-    def near_one(array: Array, size: Array, axis: int | None) -> Array:
-        peak = abs(size).max(axis, keepdims=True)
+    def near_one(array: AnyArray, size: AnyArray, axis: int | None) -> AnyArray:
+        peak = xp.abs(size).max(axis, keepdims=True)
         return (array / xp.where(peak > 0, peak, 1)).astype(curves.y.dtype, copy=False)
 
-    def dot(u: Array, v: Array) -> Array:
+    def dot(u: AnyArray, v: AnyArray) -> AnyArray:
         return xp.vecdot(w * u, v)[:, None]
 
     rounds = 2 if curves.y.dtype == np.float32 else 1  # the second takes out the first's rounding
 
-    def without(values: Array, basis: list[Array]) -> Array:
+    def without(values: AnyArray, basis: list[AnyArray]) -> AnyArray:
         for polynomial in basis * rounds:
             norm = dot(polynomial, polynomial)
             values = values - polynomial * divide(dot(polynomial, values), norm, norm > 0)
@@ -123,17 +123,17 @@ def _standardised(curves: Curves, degree: int, per_curve: bool, came_as: np.dtyp
     return curves._replace(y=near_one(rest, root * rest, axis), weights=w)
 
 
-def _choose_traced(given: Curves, model: LocalModel, leave_out: int, per_curve: bool) -> Array:
+def _choose_traced(given: Curves, model: LocalModel, leave_out: int, per_curve: bool) -> AnyArray:
     """The same search, differentiated through the condition that the score's slope is zero."""
     curves = _standardised(given, model.degree, per_curve, given.y.dtype)
     fixed = jax.tree.map(lambda a: lax.stop_gradient(a) if isinstance(a, jax.Array) else a, curves)
     search = Search(fixed, model, leave_out, per_curve)
     best = search.best()
 
-    def slope(t: Array) -> Array:
+    def slope(t: AnyArray) -> AnyArray:
         return jax.jvp(lambda t: search.score(t, curves), [t], [jnp.ones_like(t)])[1]
 
-    def over_curvature(linear: Score, b: Array) -> Array:
+    def over_curvature(linear: Score, b: AnyArray) -> AnyArray:
         return b * divide(1, bend := linear(jnp.ones_like(b)), bend > 0)
 
     root = lax.custom_root(slope, jnp.nan_to_num(best), lambda _, t: t, over_curvature)

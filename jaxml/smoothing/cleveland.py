@@ -4,12 +4,11 @@ import numbers
 from dataclasses import dataclass
 from typing import Any, Literal, TypedDict, Unpack, overload
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 
-from jaxml.arrays import Array, ArrayLike, Host
+from jaxml.arrays import AnyArray, ArrayLike, Host
 from jaxml.boundary import in_host_memory
 from jaxml.checks import whole_number
 from jaxml.padding import bucket
@@ -59,41 +58,36 @@ def lowess(
 @overload
 def lowess(
     x: ArrayLike,
-    y: jax.Array,
+    y: Array,
     fraction: float = ...,
     *,
     return_std: Literal[False] = False,
     **options: Unpack[_Options],
-) -> jax.Array: ...
+) -> Array: ...
 @overload
 def lowess(
     x: ArrayLike,
-    y: jax.Array,
+    y: Array,
     fraction: float = ...,
     *,
     return_std: Literal[True],
     **options: Unpack[_Options],
-) -> tuple[jax.Array, jax.Array]: ...
+) -> tuple[Array, Array]: ...
 @overload
 def lowess(
-    x: ArrayLike,
-    y: jax.Array,
-    fraction: float = ...,
-    *,
-    return_std: bool,
-    **options: Unpack[_Options],
+    x: ArrayLike, y: Array, fraction: float = ..., *, return_std: bool, **options: Unpack[_Options]
 ) -> Any: ...
 def lowess(
-    x: Array,
-    y: Array,
+    x: ArrayLike,
+    y: ArrayLike,
     fraction: float = 2 / 3,
     *,
     robust: int = 3,
-    weights: Array = None,
-    at: Array = None,
+    weights: ArrayLike | None = None,
+    at: ArrayLike | None = None,
     return_std: bool = False,
     axis: int = -1,
-) -> Array:
+) -> AnyArray | tuple[AnyArray, ...]:
     """Cleveland's LOWESS: at each query, a tricube-weighted line through its nearest points.
 
     Shapes and missing data are as in `smooth`, and the values come in the order of the input.
@@ -167,6 +161,7 @@ class _Lowess(LocalRegression):
     def reweighted(self, on_data: Smoother, model: LocalModel, data: Data) -> tuple[Fit, Array]:
         def mend(fit: Fit, weights: Array) -> Fit:
             """A rejected point with no line to replace it keeps its value, as Cleveland's does."""
+            assert fit.rank is not None
             alone = (data.w > 0) & (weights == 0) & (fit.rank < 2)
             return fit._replace(value=jnp.where(alone, data.y, fit.value))
 
@@ -182,7 +177,7 @@ def _radius(grid: Grid, present: Array, neighbours: Array) -> Array:
     places = jnp.where(present, rank - 1, n)
     x = grid.x.along(jnp.put_along_axis(0 * index, places, index, 1, inplace=False, mode="drop"))
 
-    def distance_to(k: Array) -> Array:
+    def distance_to(k: Array | int) -> Array:
         def nearer_ahead(first: Array) -> Array:
             """Whether the run of k points from `first` gains by moving right."""
             points, queries = lax.stop_gradient((x, grid.queries))

@@ -11,9 +11,9 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 
-from jaxml.arrays import Array, divide, matmul
+from jaxml.arrays import divide, matmul
 from jaxml.linalg import inverse_root
 from jaxml.smoothing.grids import Grid, Positions
 from jaxml.smoothing.local_fit import Fit, LocalModel

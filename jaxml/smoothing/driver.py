@@ -1,14 +1,16 @@
 """Run a task over a batch of curves: order, plan, pad, and share out among threads and devices."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 from jax import lax
+from numpy.typing import DTypeLike
 
-from jaxml.arrays import Array, is_traced
+from jaxml.arrays import AnyArray, is_jax, is_traced
 from jaxml.boundary import Boundary, in_host_memory
 from jaxml.checks import require_memory
 from jaxml.padding import bucket, padded
@@ -21,14 +23,14 @@ from jaxml.smoothing.plan import MAX_PAIRS, PER_POINT, Job, Plan
 from jaxml.smoothing.program import Report, Task
 from jaxml.threads import in_threads
 
-_MISSING = Curves(x=np.nan, y=0, weights=0, at=np.nan, bandwidth=1)
+_MISSING = np.nan, 0, 0, np.nan, 1  # for each field of `Curves`
 # Points to a chunk, on a CPU and on an accelerator. Curves that share their taps need many to repay
 # them; other work needs several times the memory, which a CPU reuses only if it is little.
 _SHARING, _OTHERWISE = {True: 2**21, False: 2**26}, {True: 2**17, False: 2**22}
 _AT_ONCE = 2**15  # points; with so few, a CPU need not take them in steps either
 
 
-def run(task: Task, given: Curves, outputs: int = 1) -> list[Array]:
+def run(task: Task, given: Curves[AnyArray], outputs: int = 1) -> list[AnyArray]:
     """The results of `task`, with the batch axes of `y` and in the kind of array that came in."""
     boundary = Boundary(given)
     dtype, shape = boundary.dtype(given.y), (*given.y.shape[:-1], given.queries.shape[-1])
@@ -37,9 +39,10 @@ def run(task: Task, given: Curves, outputs: int = 1) -> list[Array]:
     with boundary.computing(), np.errstate(all="ignore"):
         if boundary.on_host:
             require_memory("the result", outputs * math.prod(shape) * dtype.itemsize)
-            results = [np.empty(shape, dtype) for _ in range(outputs)]
+            filled = [np.empty(shape, dtype) for _ in range(outputs)]
             devices = [array.device for array in boundary.jax_arrays[:1]] or _default_devices()
-            report = _from_host(task, as_rows(boundary.local(given)), results, devices)
+            report = _from_host(task, as_rows(boundary.local(given)), filled, devices)
+            results: list[AnyArray] = [*filled]
         else:
             results, report = _in_place(task, given, dtype, boundary)
             report = report if is_traced(report) else jax.device_get(report)
@@ -72,20 +75,22 @@ def _rounded(n: int) -> int:
     return -(-(n + 32) // step) * step - 32
 
 
-def _padded(curves: Curves, types: Curves, rows: Curves | None = None) -> Curves:
-    """With missing data, to a rounded length and perhaps to more rows."""
+def _padded(curves: Curves, types: Sequence[Any], rows: Sequence[int | None]) -> Curves:
+    """With missing data, to a rounded length and perhaps to more rows; each field in its way."""
 
-    def pad(array: Array, fill: float, dtype: Any, count: int | None) -> Array:
+    def pad(array: Any, fill: float, dtype: DTypeLike | None, count: int | None) -> Any:
         if array is None:
             return None
         is_column = array is curves.bandwidth and array.shape[-1] == 1
         batch = (count,) if count else array.shape[:-1]
         return padded(array, (*batch, 1 if is_column else _rounded(array.shape[-1])), fill, dtype)
 
-    return Curves(*map(pad, curves, _MISSING, types, rows or [None] * len(curves)))
+    return Curves(*map(pad, curves, _MISSING, types, rows))
 
 
-def _in_order(curves: Curves, dtype: Any) -> tuple[Curves, Array, Array]:
+def _in_order(
+    curves: Curves, dtype: np.dtype
+) -> tuple[Curves, np.ndarray | None, np.ndarray | None]:
     """With whichever of `x` and `at` is NumPy's sorted, in float64; and the orders of the two."""
     x, at = curves.x, curves.at
     if isinstance(x, np.ndarray) and isinstance(at, np.ndarray | None):
@@ -97,7 +102,7 @@ def _in_order(curves: Curves, dtype: Any) -> tuple[Curves, Array, Array]:
 
 
 def _plan(
-    task: Task, curves: Curves, dtype: Any, cpu: bool, most: int, holes: bool | None
+    task: Task, curves: Curves, dtype: np.dtype, cpu: bool, most: int, holes: bool | None
 ) -> tuple[Plan, int]:
     """From whatever is NumPy's; and how many curves, up to `most`, to work on at once."""
     x, at, h = (
@@ -106,7 +111,7 @@ def _plan(
     )
     n, m = _rounded(curves.y.shape[-1]), _rounded(curves.queries.shape[-1])
 
-    def is_shared(array: Array) -> bool:
+    def is_shared(array: AnyArray | None) -> bool:
         return array is None or array.size == array.shape[-1]
 
     def rows_in(points: int) -> int:
@@ -153,10 +158,11 @@ def _from_host(task: Task, given: Curves, results: list[np.ndarray], devices: li
     plans = [plan._replace(repairs=has_gaps)]
 
     # Each field keeps a row for each curve, or one for all, even in a last chunk of one curve.
-    heights = Curves(*(size if a is not None and len(a) > 1 else 1 for a in curves))
-    heights = heights._replace(weights=size) if order is not None and len(order) > 1 else heights
+    heights = [size if array is not None and len(array) > 1 else 1 for array in curves]
+    if order is not None and len(order) > 1:
+        heights[Curves._fields.index("weights")] = size
     keeps_type = curves.weights is not None and curves.weights.dtype == dtype
-    types = Curves(float, dtype, dtype if keeps_type else float, float, float)
+    types = float, dtype, dtype if keeps_type else float, float, float
 
     def work(start: int) -> Report:
         rows = slice(start, start + size)
@@ -189,24 +195,25 @@ def _to_float32(x: np.ndarray) -> np.ndarray:
 
 
 def _in_place(
-    task: Task, given: Curves, dtype: Any, boundary: Boundary
-) -> tuple[list[Array], Report]:
+    task: Task, given: Curves, dtype: np.dtype, boundary: Boundary
+) -> tuple[list[AnyArray], Report]:
     """Curves that are traced, or lie on accelerators, stay where they are."""
 
-    def for_planning(array: Array) -> Array:
-        small = not is_traced(array) and array.size == array.shape[-1]
-        readable = in_host_memory(array) or (small and array.is_fully_addressable)
-        return np.asarray(array) if readable else array
+    def for_planning(array: AnyArray) -> AnyArray:
+        if not is_jax(array) or is_traced(array):
+            return array
+        is_small = array.size == array.shape[-1] and array.is_fully_addressable
+        return np.asarray(array) if is_small or in_host_memory(array) else array
 
     x, at, h = jax.tree.map(for_planning, (given.x, given.at, given.bandwidth))
     curves, order, query_order = _in_order(given._replace(x=x, at=at, bandwidth=h), dtype)
     curves = curves._replace(y=reordered(curves.y, order), weights=reordered(curves.weights, order))
     count, m = math.prod(given.y.shape[:-1]), given.queries.shape[-1]
 
-    def run_on(cpu: bool, curves: Curves = curves) -> tuple[list[Array], Report]:
+    def run_on(cpu: bool, curves: Curves = curves) -> resident.Outcome:
         plan, size = _plan(task, curves, dtype, cpu, min(count, 128) if cpu else count, None)
         if not boundary.traced:
-            curves = _padded(curves, Curves(float, None, None, float, None))
+            curves = _padded(curves, (float, None, None, float, None), [None] * 5)
         x, at = (
             Positions.split(a, dtype, _to_float32) if isinstance(a, np.ndarray) else a
             for a in (curves.x, curves.at)

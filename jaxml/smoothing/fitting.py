@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 import jax.numpy as jnp
+from jax import Array
 
-from jaxml.arrays import Array, divide
+from jaxml.arrays import divide
 from jaxml.linalg import LEAST_FREEDOM
 from jaxml.smoothing import robust
 from jaxml.smoothing.engine import Smoother
@@ -85,6 +86,7 @@ class LocalRegression:
         if not self.return_std:
             return [fit.value], doubtful
 
+        assert fit.variance is not None and data.factor is not None
         noise = data.factor
         if self.estimates_noise:
             noise = self._noise(Data(y, w), reweighted.cleaned()[1], pilot)
@@ -104,6 +106,7 @@ class LocalRegression:
 
 def _noise_variance(y: Array, w: Array, fit: Fit) -> Array:
     """Of a point of unit weight: E[w r²] = σ² (1 - 2 leverage + w variance) at each point."""
+    assert fit.leverage is not None and fit.variance is not None
     squares = (w * jnp.where(w > 0, y - fit.value, 0) ** 2).sum(-1, keepdims=True)
     freedom = jnp.where(w > 0, 1 - w * (2 * fit.leverage - fit.variance), 0).sum(-1, keepdims=True)
     return divide(squares, freedom, freedom > LEAST_FREEDOM, jnp.nan)

@@ -8,10 +8,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 from jax.typing import DTypeLike
-
-from jaxml.arrays import Array
 
 
 def _to_float32(x: Array) -> Array:
@@ -24,7 +22,7 @@ class Positions:
     """high + low. The second part lets float32 code take differences of wider numbers exactly."""
 
     high: Array
-    low: Array = None
+    low: Array | None = None
 
     @staticmethod
     def split(x: Any, dtype: DTypeLike, rounded: Callable[[Any], Any] = _to_float32) -> "Positions":
@@ -59,7 +57,7 @@ class Grid(NamedTuple):
     """One row if all curves have the same windows, and otherwise a row for each. All are sorted."""
 
     x: Positions  # the last real point stands in for any missing ones, which follow it
-    count: Array  # of real points, as a column
+    length: Array  # in real points, as a column
     queries: Positions
     asked: Array  # which queries are real
     bandwidth: Array  # one column, or one for each query
@@ -80,22 +78,26 @@ class Grid(NamedTuple):
         return Grid(x, _count(real), queries, asked, bandwidth, per_unit, at is None)
 
     def search(
-        self, queries: Positions, distance: Array, row: Array = None, past: bool = False
+        self,
+        queries: Positions,
+        distance: Array | float,
+        row: Array | None = None,
+        past: bool = False,
     ) -> Array:
         """The first point at least `distance` beyond each query; if `past`, more than that."""
         x, queries, distance = lax.stop_gradient((self.x, queries, distance))
         n = x.high.shape[1]
-        row = jnp.arange(len(self.count), dtype=jnp.int32)[:, None] if row is None else row
+        row = jnp.arange(len(self.length), dtype=jnp.int32)[:, None] if row is None else row
 
         def is_before(index: Array) -> Array:
             gap = x.take(row * n + index) - queries
             return gap <= distance if past else gap < distance
 
         shape = jnp.broadcast_shapes(queries.high.shape, jnp.shape(distance))
-        return bisect(is_before, jnp.broadcast_to(pick(self.count, row), shape), n)
+        return bisect(is_before, jnp.broadcast_to(pick(self.length, row), shape), n)
 
 
-def bisect(holds: Any, limit: Array, largest: int) -> Array:
+def bisect(holds: Callable[[Array], Array], limit: Array, largest: int) -> Array:
     """The index where `holds` turns false for good, or `limit`, which is at most `largest`."""
 
     def halve(bit: Array, first: Array) -> Array:

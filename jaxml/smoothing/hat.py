@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxml.arrays import Array, matmul
+from jaxml.arrays import matmul
 from jaxml.padding import bucket
 from jaxml.smoothing.local_fit import LocalModel, Sums, dot, fit_from_sums, powers
 from jaxml.threads import WIDE_VECTORS, in_threads
@@ -23,10 +23,12 @@ _PER_THREAD = 2**18  # points
 
 
 @partial(jax.jit, static_argnums=(0, 1), compiler_options=WIDE_VECTORS)
-def _blocks(model: LocalModel, width: int, points: Array, origins: Array, h: Array) -> Array:
+def _blocks(
+    model: LocalModel, width: int, points: jax.Array, origins: jax.Array, h: jax.Array
+) -> jax.Array:
     """(tiles, width, queries), with NaN for a fit that its sums cannot settle."""
 
-    def block(origin: Array, queries: Array) -> Array:
+    def block(origin: jax.Array, queries: jax.Array) -> jax.Array:
         x, w = lax.dynamic_slice_in_dim(points, origin, width, 1)
         d = x - queries[:, None]
         t = jnp.clip(d * (1 / h), -model.kernel.support, model.kernel.support)
@@ -37,7 +39,14 @@ def _blocks(model: LocalModel, width: int, points: Array, origins: Array, h: Arr
     return jax.vmap(block)(origins, points[0].reshape(-1, _TILE))
 
 
-def fill(result: np.ndarray, model: LocalModel, x: Array, y: Array, w: Array, h: float) -> bool:
+def fill(
+    result: np.ndarray,
+    model: LocalModel,
+    x: np.ndarray,
+    y: np.ndarray,
+    w: np.ndarray | None,
+    h: float,
+) -> bool:
     """Smooth the rows of `y` on sorted `x`. False if this is not the way, or any value is amiss."""
     (count, n), reach = y.shape, model.kernel.extent(h)
     if count < _FEWEST_CURVES or not (0 < h < x[-1] - x[0] < np.inf and (w is None or w.min() > 0)):

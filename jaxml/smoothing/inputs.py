@@ -1,11 +1,11 @@
 """From users' arguments to curves, and the rules that their values must keep."""
 
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxml.arrays import Array, namespace
+from jaxml.arrays import A, AnyArray, namespace
 from jaxml.checks import as_real, require, whole_number
 from jaxml.labels import last_labels, require_aligned, row_labels
 from jaxml.smoothing.quantities import Units, plain_numbers
@@ -13,14 +13,14 @@ from jaxml.smoothing.quantities import Units, plain_numbers
 MAX_POINTS = 20_000_000  # in one curve, which is worked on whole
 
 
-class Curves(NamedTuple):
+class Curves(NamedTuple, Generic[A]):
     """Each field has a row per curve, or one row that all curves share."""
 
-    x: Any
-    y: Array
-    weights: Array  # None: all equal
-    at: Any  # None: at x
-    bandwidth: Array  # a column
+    x: Any  # an array like the rest, or `Positions`
+    y: A
+    weights: A | None  # None: all equal
+    at: Any  # like x, or None: at x
+    bandwidth: A  # a column
 
     @property
     def queries(self) -> Any:
@@ -34,7 +34,7 @@ class Layout(NamedTuple):
     axis: int
     single_query: bool
 
-    def restore(self, values: Array, derivative: int = 0) -> Array:
+    def restore(self, values: AnyArray, derivative: int = 0) -> AnyArray:
         if self.single_query:
             values = values[..., 0]
         elif self.axis != -1:
@@ -44,14 +44,13 @@ class Layout(NamedTuple):
 
 def as_curves(
     x: Any, y: Any, weights: Any, at: Any, bandwidth: Any, axis: int, absolute_weights: bool = False
-) -> tuple[Curves, Layout]:
+) -> tuple[Curves[AnyArray], Layout]:
     """Check the shapes. Each field comes back as a vector, or with the batch axes of `y`."""
     _require_aligned(x, y, weights, at, bandwidth, axis)
     given, units = plain_numbers(x, y, weights, at, bandwidth, absolute_weights)
-    x, y, weights, at, bandwidth = (
-        None if value is None and name in ("weights", "at") else as_real(name, value)
-        for name, value in zip(Curves._fields, given, strict=True)
-    )
+    x, y, bandwidth = as_real("x", given[0]), as_real("y", given[1]), as_real("bandwidth", given[4])
+    weights = None if weights is None else as_real("weights", given[2])
+    at = None if at is None else as_real("at", given[3])
     if y.ndim == 0 or y.shape[whole_number("axis", axis, -y.ndim, y.ndim - 1)] == 0:
         raise ValueError(f"y has shape {y.shape}; its axis {axis} must hold at least one point")
     layout, n = Layout(units, axis, at is not None and at.ndim == 0), y.shape[axis]
@@ -101,7 +100,7 @@ def as_rows(curves: Curves) -> Curves:
     return jax.tree.map(lambda array: array.reshape(-1, array.shape[-1]), curves)
 
 
-def rules(curves: Curves) -> list[tuple[str, Array, Array, str]]:
+def rules(curves: Curves) -> list[tuple[str, AnyArray, AnyArray, str]]:
     """For each: the argument's name, its values, which are valid, and the remedy."""
     x, y, w, at, _ = curves
     missing = "mark missing data with NaN"

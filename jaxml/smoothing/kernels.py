@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-
-from jaxml.arrays import Array
+from jax import Array
 
 
 class Kernel(NamedTuple):
@@ -23,7 +22,7 @@ class Kernel(NamedTuple):
         """A little past the support, to hold every point that float32 might round into it."""
         return self.support * bandwidth * (1 + 1e-5)
 
-    def __call__(self, d: Array, bandwidth: Array, t: Array = None) -> Array:
+    def __call__(self, d: Array, bandwidth: Array, t: Array | None = None) -> Array:
         """The weight at distance d. Give t = d / bandwidth if it is at hand."""
         edge = self.support * bandwidth
         inside = abs(d) < edge if self.is_compact else abs(d) <= edge

@@ -15,9 +15,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 
-from jaxml.arrays import Array, matmul
+from jaxml.arrays import matmul
 from jaxml.smoothing.grids import Grid, Positions
 from jaxml.smoothing.local_fit import ROUNDING, Data, Finish, LocalModel, Sums, Vector
 from jaxml.smoothing.loops import Style
@@ -32,7 +32,7 @@ class Lattice:
     def __init__(self, grid: Grid, model: LocalModel, method: Method, style: Style) -> None:
         self.depth, self.tiling = method.depth, Tiling(grid.asked, method.tile, style)
         span = jnp.maximum(grid.x[:, -1:] - grid.x[:, :1], grid.bandwidth)
-        self.density = lax.stop_gradient(grid.count.astype(span.dtype) * grid.bandwidth / span)
+        self.density = lax.stop_gradient(grid.length.astype(span.dtype) * grid.bandwidth / span)
         self.nodes = self.for_squares = _Nodes(grid, grid.bandwidth, method, style)
         if model.squares:
             finer = method._replace(width=math.ceil(1.5 * method.width))
@@ -72,7 +72,7 @@ class _Nodes:
 
     def __init__(self, grid: Grid, h: Array, method: Method, style: Style) -> None:
         self.spacing, size, (grids, n) = Spacing(method.depth), method.tile, grid.x.high.shape
-        self.tiling = Tiling(jnp.arange(n) < grid.count, size, style)
+        self.tiling = Tiling(jnp.arange(n) < grid.length, size, style)
         # Wide gaps between single points are closed up, so that any grid fits in a known length.
         # They stay wider than the kernel's support, even from a query half way across.
         gap = method.width or math.ceil((9 if grid.on_data else 19) / self.spacing.step)
@@ -138,7 +138,7 @@ class _Nodes:
     def near(self, fields: list[Array], tile: Any, count: int) -> tuple[list[Array], Vector]:
         """The fields at the nodes around a tile of queries, and the taps for `count` moments."""
         d = self._distances(tile)
-        hermite = [1, 2 * d]
+        hermite: list[Array | int] = [1, 2 * d]
         for k in range(1, count - 1):
             hermite.append(2 * d * hermite[k] - k * hermite[k - 1])
         near = [lax.dynamic_slice_in_dim(field, tile[0][0, 0], self.width, 1) for field in fields]

@@ -1,17 +1,15 @@
 """The smoother's exact error at points that it has not seen."""
 
 from dataclasses import dataclass
-from itertools import zip_longest
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 
-from jaxml.arrays import Array
 from jaxml.smoothing.engine import Smoother
 from jaxml.smoothing.grids import Grid
-from jaxml.smoothing.local_fit import ROUNDING, LocalModel, Sums, dot, powers, solve
+from jaxml.smoothing.local_fit import ROUNDING, LocalModel, Sums, dot, plus, powers, solve
 from jaxml.smoothing.plan import Job, Method, Plan, choose_method
 from jaxml.smoothing.program import Chunk
 
@@ -38,9 +36,8 @@ class HeldOutErrors:
         def finish(sums: Sums, given: Any) -> Array:
             own, per_unit, (their_moments, their_data) = given
             y, w = own.cleaned()
-            moments = _less(_less(sums.moments, their_moments), [w])
-            rounding = [-ROUNDING[y.dtype.itemsize] * moment for moment in sums.moments[::2]]
-            errors = _less(sums.errors, rounding)
+            moments = plus(plus(sums.moments, -1, their_moments), -1, [w])
+            errors = plus(sums.errors, ROUNDING[y.dtype.itemsize], sums.moments[::2])
             rest = sums._replace(moments=moments, errors=errors[: model.degree + 1])
             a, predictable = solve(model, rest, per_unit, _TOLERANCE[y.dtype.itemsize])
             fit = sums.dot_data(a) - a[0] * w * y - (dot(a, their_data) if their_data else 0)
@@ -70,7 +67,3 @@ class HeldOutErrors:
             return jax.tree.map(jnp.add, totals, shares(shift))
 
         return lax.fori_loop(-self.neighbours, self.neighbours + 1, add, shares(jnp.int32(0)))
-
-
-def _less(sums: Any, parts: Any) -> list[Array]:
-    return [total - part for total, part in zip_longest(sums, parts, fillvalue=0)]

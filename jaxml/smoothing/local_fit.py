@@ -12,17 +12,17 @@ Vectors are lists of arrays, so every line works on all queries of all curves at
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from itertools import zip_longest
-from operator import add
+from operator import add, mul
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
-from jaxml.arrays import Array
 from jaxml.smoothing.kernels import Kernel
 
 Vector = Sequence[Array]
@@ -57,9 +57,9 @@ class LocalModel(NamedTuple):
 class Fit(NamedTuple):
     value: Array
     doubtful: Array  # the sums were not accurate enough
-    variance: Array = None  # of the value, if the weights are inverse variances
-    leverage: Array = None  # per unit weight of a point at the query
-    rank: Array = None  # how many coefficients the window supports
+    variance: Array | None = None  # of the value, if the weights are inverse variances
+    leverage: Array | None = None  # per unit weight of a point at the query
+    rank: Array | None = None  # how many coefficients the window supports
 
     def only(self, extras: Sequence[str]) -> "Fit":
         return Fit(self.value, self.doubtful, **{name: getattr(self, name) for name in extras})
@@ -72,7 +72,9 @@ class Data:
 
     y: Array
     w: Array
-    factor: Array = None  # that brings each curve's weights near 1, as a column; None if clean
+    factor: Array | None = (
+        None  # that brings each curve's weights near 1, as a column; None if clean
+    )
     holes: bool = field(default=False, metadata={"static": True})  # may y be other than finite?
 
     def cleaned(self) -> tuple[Array, Array]:
@@ -91,15 +93,19 @@ class Sums(NamedTuple):
     squares: Vector  # Σ K² w tᵏ
     dot_data: Callable[[Vector], Array]  # a·XᵀWy, given a
     errors: Vector = ()  # of the even moments, beyond plain rounding
-    covered: Array = True  # the sums took in the whole window
-    square_error: Array = None  # of any of the squares, if it may be beyond plain rounding
+    covered: Array | bool = True  # the sums took in the whole window
+    square_error: Array | None = None  # of any of the squares, if it may be beyond plain rounding
 
 
 Finish = Callable[[Sums, Any], Any]  # from the sums, and arrays with an entry for each query
 
 
+def total(terms: Iterable[Array]) -> Array:
+    return reduce(add, terms)
+
+
 def dot(u: Vector, v: Vector) -> Array:
-    return reduce(add, (p * q for p, q in zip(u, v, strict=False)))
+    return total(p * q for p, q in zip(u, v, strict=False))
 
 
 def powers(first: Array, t: Array, count: int) -> list[Array]:
@@ -111,10 +117,13 @@ def all_powers(base: Array, count: int, axis: int = -1) -> Array:
     """baseᵏ for k < count along a new first or last axis, by repeated squaring."""
     k = jnp.arange(count).reshape(-1, *[1] * (base.ndim * (axis == 0)))
     base = jnp.expand_dims(base, axis)
-    return math.prod(jnp.where(k >> b & 1, base**2**b, 1) for b in range((count - 1).bit_length()))
+    factors = (jnp.where(k >> bit & 1, base**2**bit, 1) for bit in range((count - 1).bit_length()))
+    return reduce(mul, factors)
 
 
-def solve(model: LocalModel, sums: Sums, per_unit: Array, tolerance: float) -> tuple[Vector, Array]:
+def solve(
+    model: LocalModel, sums: Sums, per_unit: Array | float, tolerance: float
+) -> tuple[Vector, Array]:
     """a, and whether it is sound: the sums' errors cannot move the fit by more than `tolerance`.
 
     This is Gram-Schmidt on the powers of t. It is unsound wherever a norm is lost to cancellation.
@@ -123,36 +132,39 @@ def solve(model: LocalModel, sums: Sums, per_unit: Array, tolerance: float) -> t
     scale = per_unit if dtype == jnp.float32 else 1  # only float32 is short of range
     moments = [moment * scale**k for k, moment in enumerate(sums.moments[: 2 * size - 1])]
     errors = [ROUNDING[dtype.itemsize] / tolerance * abs(moment) for moment in moments[::2]]
-    errors = _plus(errors, 1 / tolerance, [e * scale ** (2 * k) for k, e in enumerate(sums.errors)])
+    errors = plus(errors, 1 / tolerance, [e * scale ** (2 * k) for k, e in enumerate(sums.errors)])
     smallest = float(jnp.finfo(dtype).tiny) ** (1 / 3)  # keeps gradients in range
     orthogonal: list[tuple[Vector, Array]] = []
     a: Vector = []
-    sound = sums.covered
+    sound = jnp.asarray(sums.covered)
     for k in range(size):
-        row, polynomial = moments[k : k + size], [0] * k + [1]
+        row = moments[k : k + size]
+        polynomial: list[Any] = [0] * k + [1]  # plain numbers, until they must be arrays
         for lower, inverse_norm in orthogonal:
-            polynomial = _plus(polynomial, -dot(lower, row) * inverse_norm, lower)
+            polynomial = plus(polynomial, -dot(lower, row) * inverse_norm, lower)
         norm = dot(polynomial, row)
         sound &= norm > dot([c**2 for c in polynomial], errors) + smallest
         orthogonal.append((polynomial, inverse_norm := 1 / jnp.where(sound, norm, 1)))
         if k >= model.derivative:
-            a = _plus(a, polynomial[model.derivative] * inverse_norm, polynomial)
+            a = plus(a, polynomial[model.derivative] * inverse_norm, polynomial)
     return [entry * scale ** (k + model.derivative) for k, entry in enumerate(a)], sound
 
 
-def _plus(u: Vector, factor: Array, v: Vector) -> list[Array]:
-    return [p + factor * q for p, q in zip_longest(u, v, fillvalue=0)]
+def plus(u: Vector, factor: Array | float, v: Vector) -> list[Array]:
+    """u + factor v, where the shorter ends in zeros."""
+    pairs: Iterable[Any] = zip_longest(u, v, fillvalue=0)
+    return [p + factor * q for p, q in pairs]
 
 
-def fit_from_sums(model: LocalModel, sums: Sums, bandwidth: Array, per_unit: Array) -> Fit:
+def fit_from_sums(model: LocalModel, sums: Sums, bandwidth: Array, per_unit: Array | float) -> Fit:
     """The value is NaN unless it is sure. `doubtful` marks all windows that hold any data."""
     size, dtype = model.degree + 1, sums.moments[0].dtype
     a, sound = solve(model, sums, per_unit, tolerance := TOLERANCE[dtype.itemsize])
     a = [entry * (math.factorial(model.derivative) / bandwidth**model.derivative) for entry in a]
     if not model.kernel.is_compact:  # a small mean square distance proves that data are in reach
         sound &= sums.moments[2] < (_SURELY * model.kernel.reach) ** 2 * sums.moments[0]
-    variance: Array = sums.squares and dot(a, [dot(sums.squares[k:], a) for k in range(size)])
-    if sums.square_error is not None:
+    variance = dot(a, [dot(sums.squares[k:], a) for k in range(size)]) if sums.squares else None
+    if variance is not None and sums.square_error is not None:
         sound &= sums.square_error * dot(a, a) < _FOR_VARIANCES * tolerance * variance
     value = sums.dot_data(a)
     if len(sound) < len(value):  # XLA would redo the solve for each curve, but never a division

@@ -4,10 +4,8 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 import jax
-from jax import lax
+from jax import Array, lax
 from jax.custom_batching import custom_vmap
-
-from jaxml.arrays import Array
 
 T = TypeVar("T")
 _FAN_OUT = 32  # steps to each level of a reversible loop

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxml.arrays import Array, namespace
+from jaxml.arrays import AnyArray, namespace
 
 T = TypeVar("T")
 
@@ -28,7 +28,7 @@ def traced_order(x: jax.Array) -> jax.Array:
     )
 
 
-def _inverse(order: Array) -> Array:
+def _inverse(order: AnyArray) -> AnyArray:
     places = np.broadcast_to(np.arange(order.shape[-1], dtype=order.dtype), order.shape)
     if not isinstance(order, np.ndarray):
         return jnp.put_along_axis(order, order, places, -1, inplace=False)
@@ -36,7 +36,7 @@ def _inverse(order: Array) -> Array:
     return inverse
 
 
-def reordered(array: T, order: Array | None, back: bool = False) -> T:
+def reordered(array: T, order: AnyArray | None, back: bool = False) -> T:
     """With its last axis in that order or, if `back`, in the order that it had before it."""
     if array is None or order is None:
         return array

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxml.arrays import Array
 from jaxml.padding import bucket
 from jaxml.smoothing.local_fit import LocalModel
 from jaxml.smoothing.loops import Style
@@ -55,6 +54,14 @@ class Spacing(NamedTuple):
         return math.ceil(math.sqrt(self.depth) / self.step)
 
 
+class Known(NamedTuple):
+    """Sorted rows."""
+
+    x: np.ndarray
+    queries: np.ndarray
+    bandwidth: np.ndarray
+
+
 class Job(NamedTuple):
     """What is known before compiling. Arrays are sorted rows, and None if they are traced."""
 
@@ -64,9 +71,9 @@ class Job(NamedTuple):
     curves: int  # that share each grid
     products: int  # of each curve with a tap
     dtype: np.dtype
-    x: Array
-    queries: Array
-    bandwidth: Array
+    x: np.ndarray | None
+    queries: np.ndarray | None
+    bandwidth: np.ndarray | None
     on_data: bool
     thirds: bool = False  # the tiles will be taken one at a time, so their bands may differ
 
@@ -76,24 +83,24 @@ class Job(NamedTuple):
 
 
 def choose_method(job: Job) -> Method:
-    if any(array is None for array in (job.x, job.queries, job.bandwidth)):
-        wide = Method("running sums") if job.model.kernel.is_compact else _lattice(job, 1)
+    if job.x is None or job.queries is None or job.bandwidth is None:
+        wide = Method("running sums") if job.model.kernel.is_compact else _pointwise_lattice(job)
         return with_repairs(job, cheapest(job, [Method("band", 32, job.n), wide]), job.n)
-    grids = max(len(job.x), len(job.queries), len(job.bandwidth))
+    known = Known(job.x, job.queries, job.bandwidth)
+    grids = max(map(len, known))
     if grids * job.n * job.m * (1 + job.curves / 16) < 2**17:  # one program can serve any bandwidth
         return with_repairs(job, Method("band", 32, job.n), job.n)
 
-    some = slice(None, None, -(-grids // _SAMPLE))
-    sample = job._replace(x=job.x[some], queries=job.queries[some], bandwidth=job.bandwidth[some])
-    bands = [_band(sample, tile) for tile in ([job.tile] if job.on_data else [job.tile, 1])]
+    sample = Known(*(rows[:: math.ceil(grids / _SAMPLE)] for rows in known))
+    bands = [_band(job, sample, tile) for tile in ([job.tile] if job.on_data else [job.tile, 1])]
     window = bands[-1].width
-    best = cheapest(job, bands + (_for_wide_windows(sample) if window > 64 else []))
+    best = cheapest(job, bands + (_for_wide_windows(job, sample) if window > 64 else []))
     if grids <= _SAMPLE:
         return with_repairs(job, best, window)
     if best.name == "band":
-        return with_repairs(job, best := _band(job, best.tile), best.width)
+        return with_repairs(job, best := _band(job, known, best.tile), best.width)
     if best.name == "lattice":  # it must hold the tiles of every grid
-        best = cheapest(job, [_lattice(job, best.tile), _lattice(job, 1)])
+        best = cheapest(job, [_lattice(job, known, tile) for tile in (best.tile, 1)])
     return with_repairs(job, best, job.n, usual=window)
 
 
@@ -126,13 +133,13 @@ def _rounded(job: Job, width: int) -> int:
     return -(-width // step) * step
 
 
-def _band(job: Job, tile: int) -> Method:
-    edges = job.model.kernel.extent(job.bandwidth)
-    low = job.queries[:, ::tile] - edges
-    high = np.fmax.reduceat(job.queries, np.arange(0, job.queries.shape[1], tile), 1) + edges
+def _band(job: Job, known: Known, tile: int) -> Method:
+    edges = job.model.kernel.extent(known.bandwidth)
+    low = known.queries[:, ::tile] - edges
+    high = np.fmax.reduceat(known.queries, np.arange(0, known.queries.shape[1], tile), 1) + edges
     points = np.zeros(-(-job.m // tile), int)  # in each tile's band, at most
-    for row in range(max(len(job.x), len(low))):
-        x, lo, hi = (array[row % len(array)] for array in (job.x, low, high))
+    for row in range(max(len(known.x), len(low))):
+        x, lo, hi = (array[row % len(array)] for array in (known.x, low, high))
         found = (x.searchsorted(hi, "right") - x.searchsorted(lo)) * ~np.isnan(lo)
         np.maximum(points[: len(lo)], found, out=points[: len(lo)])
 
@@ -146,30 +153,37 @@ def _band(job: Job, tile: int) -> Method:
     return band
 
 
-def _for_wide_windows(job: Job) -> list[Method]:
+def _for_wide_windows(job: Job, known: Known) -> list[Method]:
     if job.model.kernel.is_compact:
         return [Method("running sums")]
-    last_x, last_query = np.fmax.reduce(job.x, 1), np.fmax.reduce(job.queries, 1)
-    lengths = np.fmax(last_x - job.queries[:, 0], last_query - job.x[:, 0]) / job.bandwidth[:, 0]
+    last_x, last_query = np.fmax.reduce(known.x, 1), np.fmax.reduce(known.queries, 1)
+    lengths = (
+        np.fmax(last_x - known.queries[:, 0], last_query - known.x[:, 0]) / known.bandwidth[:, 0]
+    )
     short = lengths < _SHORT_FOR_LATTICE[job.model.degree]
     if short.any() and not (lengths > _LONG_FOR_SERIES).any():
         return [Method("series")]
-    return [_lattice(job, tile) for tile in (job.tile, 8, 1)]
+    return [_lattice(job, known, tile) for tile in (job.tile, 8, 1)]
 
 
-def _lattice(job: Job, tile: int) -> Method:
+def _pointwise_lattice(job: Job) -> Method:
     """Higher moments magnify its errors, as may a traced bandwidth, by being near the span."""
     if job.dtype == np.float32:
         depth = 17 + 3 * job.model.degree
     else:
         depth = 31 if job.model.degree <= 1 and job.bandwidth is not None else 42
+    return Method("lattice", depth=depth)
+
+
+def _lattice(job: Job, known: Known, tile: int) -> Method:
+    pointwise = _pointwise_lattice(job)
     if tile == 1:
-        return Method("lattice", depth=depth)
+        return pointwise
     span = 0.0  # the most bandwidths from the start of one tile to the start of the next
-    for array in [job.x] if job.on_data else [job.x, job.queries]:
+    for array in [known.x] if job.on_data else [known.x, known.queries]:
         last = array[:, -1:]
         last = np.fmax.reduce(array, 1, keepdims=True) if np.isnan(last).any() else last
         starts = np.fmin(np.concatenate([array[:, ::tile], last], 1), last)
-        span = np.fmax(span, np.fmax.reduce(np.diff(starts) / job.bandwidth, None))
-    cells = math.ceil(min(span, 1e9) * 1.01 / Spacing(depth).step) + 2
-    return Method("lattice", tile, _rounded(job, cells), depth=depth)
+        span = np.fmax(span, np.fmax.reduce(np.diff(starts) / known.bandwidth, None))
+    cells = math.ceil(min(span, 1e9) * 1.01 / Spacing(pointwise.depth).step) + 2
+    return pointwise._replace(tile=tile, width=_rounded(job, cells))

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 
-from jaxml.arrays import Array
 from jaxml.smoothing.grids import Positions
 from jaxml.smoothing.inputs import Curves, rules
 from jaxml.smoothing.local_fit import Data, LocalModel
@@ -50,19 +49,21 @@ class Task(Protocol):
 
 
 class Report(NamedTuple):
-    invalid: Array  # some value breaks a rule; that curve's results are NaN
-    doubtful: Array
-    holes: Array  # the plan assumed none, so the results are wrong
+    invalid: Array | bool  # some value breaks a rule; that curve's results are NaN
+    doubtful: Array | bool
+    holes: Array | bool  # the plan assumed none, so the results are wrong
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2), compiler_options=WIDE_VECTORS)
-def packed(task: Task, plan: Plan, dtype: Any, curves: Curves) -> tuple[Any, Array]:
+def packed(task: Task, plan: Plan, dtype: np.dtype, curves: Curves[Array]) -> tuple[Any, Array]:
     """With the report as one array, which is quicker to fetch."""
     results, report = run(task, plan, dtype, curves)
     return results, jnp.stack(report)
 
 
-def run(task: Task, plan: Plan, dtype: Any, curves: Curves) -> tuple[list[Array], Report]:
+def run(
+    task: Task, plan: Plan, dtype: np.dtype, curves: Curves[Array]
+) -> tuple[list[Array], Report]:
     """On sorted rows."""
     x = Positions.split(curves.x, dtype)
     at = None if curves.at is None else Positions.split(curves.at, dtype)
@@ -77,7 +78,7 @@ def run(task: Task, plan: Plan, dtype: Any, curves: Curves) -> tuple[list[Array]
         unchecked = Curves(x.high, y if holes else jnp.zeros_like(y[:1]), curves.weights, None, h)
         valid = [reduce(and_, (rule[2] for rule in rules(unchecked))), valid_h]
         valid += [] if at is None else [~jnp.isinf(at.high)]
-        sound = reduce(and_, (array.all(-1, keepdims=True) for array in valid))
+        sound = reduce(and_, (jnp.all(array, -1, keepdims=True) for array in valid))
         peak = lax.stop_gradient((jnp.where(w > 0, w, 0) if holes else w).max(-1, keepdims=True))
         data = Data(y, w, 1 / jnp.where(peak > 0, peak, 1), holes)
         results, doubtful = task(Chunk(x, at, h, data), plan._replace(holes=holes))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxml.arrays import Array, is_traced, namespace
+from jaxml.arrays import AnyArray, is_traced, namespace
 from jaxml.checks import require
 from jaxml.units import LIGHT, as_weights, in_unit, unit_of, without_unit
 
@@ -20,22 +20,22 @@ class Units(NamedTuple):
     y: Any
     scale: str = "linear"  # or "time", in seconds; or a coordinate made from x: "velocity", "pixel"
 
-    def coordinates(self, x: Array, at: Array) -> tuple[Array, Array]:
+    def coordinates(self, x: AnyArray, at: AnyArray) -> tuple[AnyArray, AnyArray]:
         if self.scale == "velocity":
             return _as_velocity("x", x), None if at is None else _as_velocity("at", at)
         return _as_pixels(x, at) if self.scale == "pixel" else (x, at)
 
-    def on_values(self, values: Array, derivative: int = 0) -> Array:
+    def on_values(self, values: AnyArray, derivative: int = 0) -> AnyArray:
         per_x = self.x**-derivative if derivative and self.x is not None else None
         return _with_unit(_with_unit(values, self.y), per_x)
 
-    def on_bandwidth(self, bandwidth: Array) -> Array:
+    def on_bandwidth(self, bandwidth: AnyArray) -> AnyArray:
         if self.scale == "time" and not isinstance(bandwidth, jax.Array):
             return bandwidth * _SECOND.astype("m8[ns]" if np.nanmax(bandwidth) < 1e9 else "m8[ms]")
         return _with_unit(bandwidth, self.x)
 
 
-def _with_unit(values: Array, unit: Any) -> Array:
+def _with_unit(values: AnyArray, unit: Any) -> AnyArray:
     return values if unit is None or isinstance(values, jax.Array) else unit * values
 
 
@@ -76,7 +76,7 @@ def _kind(value: Any) -> str:
     return getattr(getattr(first, "dtype", None), "kind", "")
 
 
-def _as_seconds(x: Any, at: Any, bandwidth: Any) -> tuple[Array, Array, Array]:
+def _as_seconds(x: Any, at: Any, bandwidth: Any) -> tuple[AnyArray, AnyArray, AnyArray]:
     def times(value: Any) -> np.ndarray:
         if hasattr(value, "asm8"):  # NumPy would drop the nanoseconds of pandas' scalars
             return np.asarray(value.asm8)
@@ -105,13 +105,13 @@ def _as_seconds(x: Any, at: Any, bandwidth: Any) -> tuple[Array, Array, Array]:
     return x, at, in_unit("bandwidth", bandwidth, "s")
 
 
-def _as_velocity(name: str, x: Array) -> Array:
+def _as_velocity(name: str, x: AnyArray) -> AnyArray:
     """c ln x, in km/s."""
     require(~(x <= 0), name, x, "a bandwidth in km/s needs positive wavelengths")
     return LIGHT * namespace(x).log(x if isinstance(x, jax.Array) else x.astype(float))
 
 
-def _as_pixels(x: Array, at: Array) -> tuple[Array, Array]:
+def _as_pixels(x: AnyArray, at: AnyArray) -> tuple[AnyArray, AnyArray]:
     """Each point's rank in its curve, and the queries' places between those."""
     if is_traced(x, at):
         raise ValueError("a bandwidth in pixels needs x and at to be constants, not traced")

@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 
-from jaxml.arrays import Array
 from jaxml.smoothing.direct import fit_at
 from jaxml.smoothing.grids import Grid, pick
 from jaxml.smoothing.local_fit import Data, Fit, LocalModel

@@ -7,12 +7,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as Spec
 
-from jaxml.arrays import Array, is_traced
+from jaxml.arrays import is_traced
 from jaxml.smoothing import program
 from jaxml.smoothing.grids import Positions
 from jaxml.smoothing.inputs import Curves, as_rows
@@ -23,7 +23,7 @@ from jaxml.smoothing.program import Report, Task
 Outcome = tuple[list[Array], Report]
 
 
-def run(task: Task, plan: Plan, dtype: Any, size: int, curves: Curves) -> Outcome:
+def run(task: Task, plan: Plan, dtype: np.dtype, size: int, curves: Curves[Array]) -> Outcome:
     """`size` curves at a time. `Positions` are sorted already; plain arrays need not be."""
     y, settings = curves.y, (task, plan, dtype, size)
     sharding = jax.typeof(y).sharding if is_traced(y) else getattr(y, "sharding", None)
@@ -38,13 +38,13 @@ def run(task: Task, plan: Plan, dtype: Any, size: int, curves: Curves) -> Outcom
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
-def _sharded(settings: Any, mesh: Mesh, spec: Spec, curves: Curves) -> Outcome:
+def _sharded(settings: Any, mesh: Mesh, spec: Spec, curves: Curves[Array]) -> Outcome:
     """Each device works on the curves that it holds; only the report passes between them."""
     specs = jax.tree.map(lambda array: spec if array.ndim > 1 else Spec(), curves)
     if AxisType.Explicit in mesh.axis_types:
         curves = jax.sharding.reshard(curves, jax.tree.map(partial(NamedSharding, mesh), specs))
 
-    def local(curves: Curves) -> Outcome:
+    def local(curves: Curves[Array]) -> Outcome:
         results, report = _on_one_device(*settings, curves)
         return results, Report(*(lax.psum(1 * flag, mesh.axis_names) > 0 for flag in report))
 
@@ -53,12 +53,14 @@ def _sharded(settings: Any, mesh: Mesh, spec: Spec, curves: Curves) -> Outcome:
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2, 3))
-def _on_one_device(task: Task, plan: Plan, dtype: Any, size: int, curves: Curves) -> Outcome:
+def _on_one_device(
+    task: Task, plan: Plan, dtype: np.dtype, size: int, curves: Curves[Array]
+) -> Outcome:
     return _sorted(task, plan, dtype, size, curves)
 
 
 @partial(_on_one_device.defjvp, symbolic_zeros=True)
-def _(task: Task, plan: Plan, dtype: Any, size: int, primals: Any, tangents: Any) -> Any:
+def _(task: Task, plan: Plan, dtype: np.dtype, size: int, primals: Any, tangents: Any) -> Any:
     """Plain autodiff of the same fit, with loops that can be run backwards."""
     changes = enumerate(jax.tree.leaves(tangents))
     moving = {i: change for i, change in changes if not isinstance(change, SymbolicZero)}
@@ -77,12 +79,12 @@ def _with_leaves(tree: Any, new: dict[int, Array]) -> Any:
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2, 3))
-def _sorted(task: Task, plan: Plan, dtype: Any, size: int, curves: Curves) -> Outcome:
+def _sorted(task: Task, plan: Plan, dtype: np.dtype, size: int, curves: Curves[Array]) -> Outcome:
     batch, (x, y, w, at, h) = curves.y.shape[:-1], as_rows(curves)
     order, own_order = (
         None if isinstance(a, Positions | None) else traced_order(a) for a in (x, at)
     )
-    x, y, w = (reordered(array, order) for array in (x, y, w))
+    x, y, w = reordered(x, order), reordered(y, order), reordered(w, order)
     curves = Curves(x, y, w, reordered(at, own_order), h)
     work, count = partial(program.run, task, plan, dtype), -(-len(y) // size)
     if count == 1:
@@ -93,10 +95,10 @@ def _sorted(task: Task, plan: Plan, dtype: Any, size: int, curves: Curves) -> Ou
     return [reordered(r, order, back=True).reshape(*batch, -1) for r in results], report
 
 
-def _by_slices(work: Callable[[Curves], Outcome], curves: Curves, count: int) -> Outcome:
+def _by_slices(work: Callable[[Curves], Outcome], curves: Curves[Array], count: int) -> Outcome:
     rows, size = len(curves.y), -(-len(curves.y) // count)
 
-    def chunk(first: Array) -> Curves:
+    def chunk(first: Array | int) -> Curves:
         piece = partial(lax.dynamic_slice_in_dim, start_index=first, slice_size=size)
         return jax.tree.map(lambda array: array if len(array) == 1 else piece(array), curves)
 
@@ -111,7 +113,7 @@ def _by_slices(work: Callable[[Curves], Outcome], curves: Curves, count: int) ->
     return lax.fori_loop(0, count, step, (blank, report))
 
 
-def _by_copies(work: Callable[[Curves], Outcome], curves: Curves, count: int) -> Outcome:
+def _by_copies(work: Callable[[Curves], Outcome], curves: Curves[Array], count: int) -> Outcome:
     """The derivative of a slice taken in a loop would be as large as the whole, at every step."""
     rows, size = len(curves.y), -(-len(curves.y) // count)
     index = np.minimum(np.arange(count * size), rows - 1).reshape(count, size)

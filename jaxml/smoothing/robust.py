@@ -7,9 +7,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 
-from jaxml.arrays import Array, divide
+from jaxml.arrays import divide
 from jaxml.smoothing.engine import Smoother
 from jaxml.smoothing.local_fit import Data, Fit, LocalModel
 

@@ -14,9 +14,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 
-from jaxml.arrays import Array
 from jaxml.smoothing.grids import Grid, Positions
 from jaxml.smoothing.local_fit import (
     Data,
@@ -26,7 +25,7 @@ from jaxml.smoothing.local_fit import (
     Vector,
     all_powers,
     dot,
-    powers,
+    total,
 )
 from jaxml.smoothing.loops import Style, repeat_while
 from jaxml.smoothing.plan import Method
@@ -38,7 +37,7 @@ class RunningSums:
     def __init__(self, grid: Grid, model: LocalModel, method: Method, style: Style) -> None:
         self.grid, self.style, n = grid, style, grid.x.high.shape[1]
         edge = model.kernel.support * grid.bandwidth
-        own = jnp.minimum(jnp.arange(n, dtype=jnp.int32), grid.count)
+        own = jnp.minimum(jnp.arange(n, dtype=jnp.int32), grid.length)
         lo = grid.search(grid.queries, -edge)[:, None]
         middle = (own if grid.on_data else grid.search(grid.queries, 0))[:, None]
         hi = grid.search(grid.queries, edge, past=True)[:, None]
@@ -105,7 +104,7 @@ def _about_anchors(
         centres = (segment + jnp.arange(2, dtype=jnp.int32)[:, None]) * size
         s = jnp.clip((x - x.take(centres)) / unit(centres, size), -2, 2)
 
-        def add(total: Array, field: Array, order: int) -> Array:
+        def add(so_far: Array, field: Array, order: int) -> Array:
             # The sums to the left of each anchor are those of the curve reversed.
             pairs = (field, field), s, (segment, segment)
             up_to = _running_sums(order, *(jnp.stack([a, b[..., ::-1]]) for a, b in pairs))
@@ -114,7 +113,7 @@ def _about_anchors(
                 sign = (jnp.sign(end - anchor) * (sizes == state[0])).astype(field.dtype)
                 return up_to(end <= anchor, jnp.where(end > anchor, end - 1, n - 1 - end)) * sign
 
-            return total + (from_anchor(last) - from_anchor(first))
+            return so_far + (from_anchor(last) - from_anchor(first))
 
         return jnp.where(sizes < state[0], sizes, 0).max(), list(map(add, state[1], fields, orders))
 
@@ -176,7 +175,7 @@ class _Halves:
     def __init__(self, table: Array, ratio: Array, delta: Array) -> None:
         table = table.transpose(3, 1, 0, 2, 4).reshape(2, table.shape[1], -1, table.shape[4])
         self.delta = delta[:, 0], delta[:, 1]
-        scales = [powers(1, ratio[:, side], table.shape[1]) for side in (0, 1)]
+        scales = [[ratio[:, side] ** k for k in range(table.shape[1])] for side in (0, 1)]
         self.moments = [list(map(jnp.multiply, table[side], scales[side])) for side in (0, 1)]
         self.about_query = cache(lambda side, n: _binomial(self.moments[side], self.delta[side], n))
 
@@ -187,7 +186,7 @@ class _Halves:
             return self.about_query(1, p + k) + (-1) ** p * self.about_query(0, p + k)
 
         terms = [(p, float(c)) for p, c in enumerate(kernel) if c]
-        return [sum(c * both_halves(p, k) for p, c in terms) for k in range(count)]
+        return [total(c * both_halves(p, k) for p, c in terms) for k in range(count)]
 
     def error(self, kernel: np.ndarray, k: int, per_unit: Array) -> Array:
         """Of that sum, from the sizes of its highest terms and its lowest."""
@@ -202,7 +201,7 @@ class _Halves:
 
 def _binomial(moments: Vector, delta: Array, n: int) -> Array:
     """Σ w (s + δ)ⁿ from Σ w sʲ."""
-    total = moments[0]
+    result = moments[0]
     for j in range(1, n + 1):
-        total = total * delta + math.comb(n, j) * moments[j]
-    return total
+        result = result * delta + math.comb(n, j) * moments[j]
+    return result

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxml.arrays import Array, divide, namespace
+from jaxml.arrays import AnyArray, divide, namespace
 from jaxml.smoothing import driver
 from jaxml.smoothing.inputs import Curves
 from jaxml.smoothing.leave_out import HeldOutErrors
@@ -21,17 +21,19 @@ _FIRST_SPREAD = 0.05  # between the first three log bandwidths of the fine searc
 _LAST_STEP = 3e-4  # in log bandwidth: 0.03%, which changes no fit visibly
 _MAX_STEPS = 30
 
-Score = Callable[[Array], Array]  # of log bandwidths: a column, with one for each curve or for all
+Score = Callable[
+    [AnyArray], AnyArray
+]  # of log bandwidths: a column, with one for each curve or for all
 
 
 class _Points(NamedTuple):
     """Three log bandwidths and their scores, along the first axis, and the next to try."""
 
-    t: Array
-    scores: Array
-    trial: Array
-    steps: Array
-    done: Array
+    t: AnyArray
+    scores: AnyArray
+    trial: AnyArray
+    steps: AnyArray | int
+    done: AnyArray
 
 
 class Search:
@@ -40,6 +42,7 @@ class Search:
     def __init__(self, curves: Curves, model: LocalModel, leave_out: int, per_curve: bool) -> None:
         self.curves, self.per_curve, self.task = curves, per_curve, HeldOutErrors(model, leave_out)
         self.xp = xp = namespace(curves.y)
+        assert curves.weights is not None
         eps = float(np.finfo(curves.y.dtype).eps)
         self.tolerance = max(_LAST_STEP, 30 * eps**0.5)  # a minimum is level to √eps
         points = (curves.y[0] if per_curve else curves.y).size
@@ -59,20 +62,22 @@ class Search:
         self.high = xp.log(xp.where(enough, 10 * span, 2))
         self.enough = enough
 
-    def score(self, t: Array, curves: Curves | None = None, any_bandwidth: bool = False) -> Array:
+    def score(
+        self, t: AnyArray, curves: Curves | None = None, any_bandwidth: bool = False
+    ) -> AnyArray:
         task = replace(self.task, any_bandwidth=any_bandwidth)
         [errors] = driver.run(task, (curves or self.curves)._replace(bandwidth=self.xp.exp(t)))
         return errors.sum(-1 if self.per_curve else None, keepdims=True, where=errors == errors)
 
-    def best(self) -> Array:
+    def best(self) -> AnyArray:
         xp, start = self.xp, self._coarse()
         middle = xp.clip(start, self.low + _FIRST_SPREAD, self.high - _FIRST_SPREAD)
         first = middle + _FIRST_SPREAD * xp.asarray([-1, 1, 0], start.dtype)[:, None, None]
         hopeless = ~self.enough | xp.isnan(start)
         points = self._aimed(_Points(first, self._each(self.score, first), start, 0, hopeless))
 
-        def unfinished(points: _Points) -> Array:
-            return (points.steps < _MAX_STEPS) & ~points.done.all()
+        def unfinished(points: _Points) -> AnyArray:
+            return ~xp.all(points.done) & (points.steps < _MAX_STEPS)
 
         def step(points: _Points) -> _Points:
             worst = xp.arange(3)[:, None, None] == points.scores.argmax(0)
@@ -99,11 +104,12 @@ class Search:
             trial=xp.where(done | level, trial, target), done=done | level | settled
         )
 
-    def _coarse(self) -> Array:
+    def _coarse(self) -> AnyArray:
         """The best of a ladder of bandwidths, scored on a few curves, refined by a parabola."""
         xp, curves, (rows, n) = self.xp, self.curves, self.curves.y.shape
+        weights = xp.asarray(curves.weights)
         if not self.per_curve and rows > _COARSE_CURVES:
-            if len(curves.x) == len(curves.weights) == 1:
+            if len(curves.x) == len(weights) == 1:
                 # The score is quadratic in y, so random signed sums of curves keep it on average.
                 signs = np.random.default_rng(0).choice(np.array([-1, 1], np.int8), (rows, 1))
                 sums = [
@@ -113,7 +119,7 @@ class Search:
                 curves = curves._replace(y=xp.stack(sums))
             else:  # from all ranks of size, but most from the top, which counts for most
                 ranks = (np.linspace(0, 1, _COARSE_CURVES) ** 2 * (rows - 1)).astype(int)
-                some = xp.argsort(-xp.vecdot(curves.weights * curves.y, curves.y))[ranks]
+                some = xp.argsort(-xp.vecdot(weights * curves.y, curves.y))[ranks]
                 curves = jax.tree.map(lambda a: a if len(a) == 1 else xp.asarray(a)[some], curves)
         rungs = math.ceil(math.log(25 * n, 2.5)) + 1
         ladder = xp.linspace(self.low, self.high, rungs)
@@ -127,11 +133,11 @@ class Search:
         start = xp.where(best[0] == around[1], _vertex(t, scores, rung), rung)
         return start.astype(curves.y.dtype)
 
-    def _each(self, score: Score, t: Array) -> Array:
+    def _each(self, score: Score, t: AnyArray) -> AnyArray:
         return np.array(list(map(score, t))) if self.xp is np else lax.map(score, t)
 
 
-def _vertex(t: Array, scores: Array, otherwise: Array) -> Array:
+def _vertex(t: AnyArray, scores: AnyArray, otherwise: AnyArray) -> AnyArray:
     """Where the parabola through three points is lowest, if it opens upwards."""
     slopes = [divide(scores[i] - scores[0], t[i] - t[0], t[i] != t[0]) for i in (1, 2)]
     bend = divide(slopes[1] - slopes[0], t[2] - t[1], t[2] != t[1])

@@ -9,10 +9,11 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxml.arrays import Array, matmul
+from jaxml.arrays import matmul
 from jaxml.smoothing.grids import Grid
-from jaxml.smoothing.local_fit import Data, Finish, LocalModel, Sums, all_powers, dot
+from jaxml.smoothing.local_fit import Data, Finish, LocalModel, Sums, all_powers, dot, total
 from jaxml.smoothing.loops import Style
 from jaxml.smoothing.plan import Method
 
@@ -53,6 +54,6 @@ class Series:
             for k in range(count)
         ]
         return [
-            sum(math.comb(k, i) * (-q) ** (k - i) * about_middle[i] for i in range(k + 1))
+            total(math.comb(k, i) * (-q) ** (k - i) * about_middle[i] for i in range(k + 1))
             for k in range(count)
         ]

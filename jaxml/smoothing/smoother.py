@@ -5,7 +5,7 @@ from typing import Any, Literal, TypedDict, Unpack, overload
 import jax
 import numpy as np
 
-from jaxml.arrays import Array, ArrayLike, Host
+from jaxml.arrays import AnyArray, ArrayLike, Host
 from jaxml.checks import choose, whole_number
 from jaxml.smoothing import driver
 from jaxml.smoothing.fitting import LocalRegression
@@ -76,12 +76,12 @@ def smooth(
     **options: Unpack[_Options],
 ) -> Any: ...
 def smooth(
-    x: Array,
-    y: Array,
-    bandwidth: Array,
+    x: ArrayLike,
+    y: ArrayLike,
+    bandwidth: ArrayLike,
     *,
-    weights: Array = None,
-    at: Array = None,
+    weights: ArrayLike | None = None,
+    at: ArrayLike | None = None,
     degree: int = 1,
     kernel: str = "gaussian",
     derivative: int = 0,
@@ -90,7 +90,7 @@ def smooth(
     absolute_weights: bool = False,
     axis: int = -1,
     solver: str = "auto",
-) -> Array:
+) -> AnyArray | tuple[AnyArray, ...]:
     """Smooth curves by fitting a weighted polynomial around each query point.
 
     NaN in `x` or `y`, a masked entry and a zero weight all mean "no data here". A window with too

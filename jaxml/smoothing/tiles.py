@@ -10,9 +10,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 
-from jaxml.arrays import Array
 from jaxml.smoothing.local_fit import Vector, dot
 from jaxml.smoothing.loops import Style
 

@@ -14,7 +14,7 @@ _RANGE = 1e-140, 1e140  # of values whose squares can be summed
 def explain(
     model: Model,
     solver: Solver,
-    rows: Examples,
+    rows: Examples[np.ndarray],
     status: Status,
     blamed: np.ndarray,
     names: tuple[str, ...],

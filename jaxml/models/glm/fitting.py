@@ -1,11 +1,11 @@
 """`fit_glm`: from its arguments to a problem for the ladder."""
 
-from typing import Any
+from typing import Any, TypedDict, Unpack, overload
 
 import jax
 import numpy as np
 
-from jaxml.arrays import Array, float_type, is_traced
+from jaxml.arrays import AnyArray, ArrayLike, Host, float_type, is_traced
 from jaxml.boundary import Boundary
 from jaxml.checks import as_real, choose, whole_number
 from jaxml.labels import last_labels, require_aligned, row_labels
@@ -21,25 +21,50 @@ from jaxml.models.glm.outcomes import as_outcomes, as_responses
 from jaxml.models.glm.result import GLM
 from jaxml.models.glm.rules import require_valid
 from jaxml.models.glm.solvers import Solver
-from jaxml.optimize.loop import check_solver
+from jaxml.optimize.loop import Method, check_solver
 from jaxml.status import Status, has_failed
 
 
+class _Options(TypedDict, total=False):
+    link: str | Link | None
+    weights: ArrayLike | None
+    offset: ArrayLike | None
+    dispersion: ArrayLike | str | None
+    errors: str
+    clusters: ArrayLike | None
+    l2: ArrayLike
+    cost: ArrayLike
+    intercept: bool
+    solver: Method
+    max_steps: int | None
+    tol: float | None
+    batch_size: int | None
+    seed: int
+
+
+@overload
 def fit_glm(
-    X: Array,
-    y: Array,
+    X: Host, y: ArrayLike, family: str | Family, **options: Unpack[_Options]
+) -> GLM[np.ndarray]: ...
+@overload
+def fit_glm(
+    X: jax.Array, y: ArrayLike, family: str | Family, **options: Unpack[_Options]
+) -> GLM[jax.Array]: ...
+def fit_glm(
+    X: ArrayLike,
+    y: ArrayLike,
     family: str | Family,
     *,
     link: str | Link | None = None,
-    weights: Array = None,
-    offset: Array = None,
-    dispersion: Array = None,
+    weights: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    dispersion: ArrayLike | str | None = None,
     errors: str = "model",
-    clusters: Array = None,
-    l2: Array = 0.0,
-    cost: Array = 1.0,
+    clusters: ArrayLike | None = None,
+    l2: ArrayLike = 0.0,
+    cost: ArrayLike = 1.0,
     intercept: bool = True,
-    solver: Any = "newton",
+    solver: Method = "newton",
     max_steps: int | None = None,
     tol: float | None = None,
     batch_size: int | None = None,
@@ -112,7 +137,7 @@ def fit_glm(
     return GLM(*boundary.result(estimate), model, columns, classes, weighted)
 
 
-def _may_differ(values: Array, usual: float) -> bool:
+def _may_differ(values: AnyArray, usual: float) -> bool:
     return is_traced(values) or bool((np.asarray(values) != usual).any())
 
 
@@ -123,7 +148,7 @@ def _solver(solver: Any, max_steps: Any, tol: Any, batch_size: Any, seed: Any) -
     return Solver(solver, steps, tol, batch_size, whole_number("seed", seed, 0))
 
 
-def _dispersion(likelihood: Likelihood, given: Any) -> tuple[bool, Array]:
+def _dispersion(likelihood: Likelihood, given: Any) -> tuple[bool, AnyArray]:
     """Whether to estimate it, and its value or its start."""
     natural = None if likelihood.has_alpha else likelihood.distribution.dispersion
     if isinstance(given, str):
@@ -134,7 +159,7 @@ def _dispersion(likelihood: Likelihood, given: Any) -> tuple[bool, Array]:
 
 
 def _examples(
-    X: Any, matrix: Array, y: Array, weights: Any, offset: Any, clusters: Any
+    X: Any, matrix: AnyArray, y: AnyArray, weights: Any, offset: Any, clusters: Any
 ) -> Examples:
     m = matrix.shape[-2]
     require_aligned(X=row_labels(X), offset=last_labels(offset), clusters=last_labels(clusters))
@@ -181,9 +206,9 @@ def _fit(
 
     if not boundary.on_host:
         require_sound()
-        table = ladder.fit_in_place(model, solver, problem, resolution, batch, dtype)
-        if batch or boundary.traced or not has_failed(table.status[0]):
-            return table.estimate(batch, dtype)
+        in_place = ladder.fit_in_place(model, solver, problem, resolution, batch, dtype)
+        if batch or boundary.traced or not has_failed(in_place.status[0]):
+            return in_place.estimate(batch, dtype)
         problem = jax.tree.map(np.asarray, problem)  # only the host can say why it failed
     table = ladder.climb(model, solver, problem, resolution, batch)
     if table.status.any():  # compiled code checks the data, so sound ones need no second look

@@ -2,56 +2,57 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 
-from jaxml.arrays import Array, divide, gram, matmul
+from jaxml.arrays import A, divide, gram, matmul
 from jaxml.linalg import LEAST_FREEDOM, inverse_root
 from jaxml.links import slope
 from jaxml.models.glm import objective
 from jaxml.models.glm.objective import Model, Objective, Problem
 from jaxml.optimize import newton, stopping
+from jaxml.status import Status
 
 
-class Estimate(NamedTuple):
-    params: Array
-    covariance: Array
-    dispersion: Array
-    log_likelihood: Array
-    deviance: Array
-    null_deviance: Array
-    freedom: Array  # examples less effective parameters
-    size: Array  # examples of positive weight
-    steps: Array = None
-    status: Array = None
+class Estimate(NamedTuple, Generic[A]):
+    params: A
+    covariance: A
+    dispersion: A
+    log_likelihood: A
+    deviance: A
+    null_deviance: A
+    freedom: A  # examples less effective parameters
+    size: A  # examples of positive weight
+    steps: A
+    status: A
 
 
-class Sums(NamedTuple):
+class Sums(NamedTuple, Generic[A]):
     """Over the examples, at the minimum."""
 
-    loss: Array  # Σ w ℓ, with no cost
-    pearson: Array  # Σ w (y - μ)² / V
-    information: Array | None = None  # E[H], if that is not H
-    scatter: Array | None = None  # the variance of the gradient, if that is not φ E[H]
+    loss: A  # Σ w ℓ, with no cost
+    pearson: A  # Σ w (y - μ)² / V
+    information: A | None = None  # E[H], if that is not H
+    scatter: A | None = None  # the variance of the gradient, if that is not φ E[H]
 
 
-class Terms(NamedTuple):
+class Terms(NamedTuple, Generic[A]):
     """Each example's share of those sums. Of a matrix, that is a multiple of its z zᵀ."""
 
-    loss: Array
-    pearson: Array
-    information: Array | None
-    scatter: Array | None
+    loss: A
+    pearson: A
+    information: A | None
+    scatter: A | None
 
-    def summed(self, gram: Callable[[Any], Array]) -> Sums:
+    def summed(self, gram: Callable[[A], A]) -> Sums[A]:
         matrices = jax.tree.map(gram, (self.information, self.scatter))
-        return Sums(self.loss.sum(), self.pearson.sum(), *matrices)
+        return Sums(*jax.tree.map(lambda term: term.sum(), self[:2]), *matrices)
 
 
-def terms(model: Model, eta: Array, problem: Problem) -> Terms:
+def terms(model: Model, eta: Array, problem: Problem[Array]) -> Terms[Array]:
     likelihood, (_, y, w, *_), alpha = model.likelihood, problem.examples, problem.dispersion
     loss = partial(likelihood.misfit, y=y, alpha=alpha)
     fisher, first = likelihood.expected_curvature(eta, alpha), slope(loss)(eta)
@@ -66,9 +67,10 @@ def terms(model: Model, eta: Array, problem: Problem) -> Terms:
     return jax.tree.map(lambda term: jnp.where(w > 0, term, 0), found)
 
 
-def _clustered_scatter(model: Model, eta: Array, problem: Problem) -> Array:
+def _clustered_scatter(model: Model, eta: Array, problem: Problem[Array]) -> Array:
     """From each cluster's share of the gradient, times G / (G - 1) for G clusters."""
     Z, _, w, _, clusters = problem.examples
+    assert clusters is not None
     (score,) = objective.terms(model, (1,), eta, problem)
     totals = jax.ops.segment_sum(score[:, None] * Z, clusters, len(Z))
     count = jnp.sum(jax.ops.segment_sum(w, clusters, len(Z)) > 0)
@@ -76,8 +78,13 @@ def _clustered_scatter(model: Model, eta: Array, problem: Problem) -> Array:
 
 
 def infer(
-    model: Model, problem: Problem, basis: Array, theta: Array, hessian: Array, sums: Sums
-) -> Estimate:
+    model: Model,
+    problem: Problem[Array],
+    basis: Array,
+    theta: Array,
+    hessian: Array,
+    sums: Sums[Array],
+) -> Estimate[Array]:
     """In the basis of X. The solver fills in `steps` and `status`.
 
     With H the expected Hessian of the summed loss, P the penalty's and J the gradient's variance,
@@ -114,19 +121,23 @@ def infer(
         2 * (_null_loss(model, problem) - least),
         freedom,
         count,
+        steps=jnp.int32(0),
+        status=jnp.int32(Status.RUNNING),
     )
 
 
-def _total(problem: Problem, terms: Array) -> Array:
+def _total(problem: Problem[Array], terms: Array) -> Array:
     return jnp.where(problem.examples.weights > 0, terms, 0).sum()
 
 
-def _log_likelihood(model: Model, problem: Problem, sums: Sums, deviance: Array) -> Array:
+def _log_likelihood(
+    model: Model, problem: Problem[Array], sums: Sums[Array], deviance: Array
+) -> Array:
     """As R gives it. A quasi-likelihood has none."""
     distribution, (_, y, w, *_) = model.likelihood.distribution, problem.examples
     phi, is_free = problem.dispersion, distribution.dispersion is None
     if model.likelihood.has_alpha:
-        phi = 1.0
+        phi = jnp.ones_like(phi)
     elif not is_free:
         is_natural = (phi == distribution.dispersion) & (not model.estimates_scale)
         phi = jnp.where(is_natural, phi, jnp.nan)
@@ -138,7 +149,7 @@ def _log_likelihood(model: Model, problem: Problem, sums: Sums, deviance: Array)
     return _total(problem, base) - sums.loss / jnp.where(phi == 0, 1, phi)
 
 
-def _null_loss(model: Model, problem: Problem) -> Array:
+def _null_loss(model: Model, problem: Problem[Array]) -> Array:
     """Σ w ℓ with no slopes. Its derivative in the best intercept is zero, so that is held fixed."""
     model, rows = model._replace(costed=False), problem.examples
     eta = rows.offset if model.has_offset else jnp.zeros((), rows.y.dtype)
@@ -155,7 +166,7 @@ def _null_loss(model: Model, problem: Problem) -> Array:
     return _total(problem, rows.weights * model.likelihood.misfit(eta, rows.y, problem.dispersion))
 
 
-def infer_at(loss: Objective, theta: Array, hessian: Array) -> Estimate:
+def infer_at(loss: Objective, theta: Array, hessian: Array) -> Estimate[Array]:
     model, problem, eta = loss.model, loss.problem, loss.eta(theta)
     sums = terms(model, eta, problem).summed(partial(gram, problem.examples.X))
     if model.errors == "clustered":

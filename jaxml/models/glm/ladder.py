@@ -18,7 +18,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxml.arrays import Array, namespace
+from jaxml.arrays import AnyArray, namespace
 from jaxml.models.glm import streaming
 from jaxml.models.glm.objective import Examples, Model, Problem
 from jaxml.models.glm.separation import find_separation, separates
@@ -28,22 +28,20 @@ from jaxml.padding import bucket, padded
 from jaxml.status import NO_FIT, Status
 from jaxml.threads import IN_SEQUENCE, WIDE_VECTORS, in_threads
 
-_AXES = Problem(Examples(X=2, y=1, weights=1, offset=1, clusters=1), l2=0, cost=0, dispersion=0)
 _CHUNK = 2**17  # entries of X
 _USUAL_STEPS = 10  # most fits that converge have by then; most others show where they are heading
 
 
 def _own_axes(problem: Problem) -> Problem:
     """How many axes each field has in a single problem; any before those are batch axes."""
-    if problem.examples.clusters is None:
-        return _AXES._replace(examples=_AXES.examples._replace(clusters=None))
-    return _AXES
+    clusters = None if problem.examples.clusters is None else 1
+    return Problem[Any](Examples[Any](2, 1, 1, 1, clusters), l2=0, cost=0, dispersion=0)
 
 
 def _flattened(problem: Problem, batch: tuple[int, ...]) -> Problem:
     """Give the fields that vary over the batch one batch axis; shared fields keep none."""
 
-    def flat(array: Array, axes: int) -> Array:
+    def flat(array: AnyArray, axes: int) -> AnyArray:
         own = array.shape[array.ndim - axes :]
         if array.ndim == axes:
             return array
@@ -58,7 +56,7 @@ def _members(problem: Problem, index: Any) -> Problem:
     )
 
 
-def _over_members(fit: Callable[..., Any], problem: Problem, *each: Array) -> Any:
+def _over_members(fit: Callable[..., Any], problem: Problem, *each: jax.Array) -> Any:
     """With a leading axis on every result, even for one member."""
     axes = jax.tree.map(lambda a, axes: 0 if a.ndim > axes else None, problem, _own_axes(problem))
     if not jax.tree.leaves(axes):
@@ -66,13 +64,13 @@ def _over_members(fit: Callable[..., Any], problem: Problem, *each: Array) -> An
     return jax.vmap(fit, (axes, *[0] * len(each)))(problem, *each)
 
 
-def _has_no_fit(status: Array) -> Array:
+def _has_no_fit(status: jax.Array) -> jax.Array:
     return jnp.isin(status, np.array(NO_FIT))
 
 
 @partial(jax.jit, static_argnums=(0, 1), compiler_options=WIDE_VECTORS | IN_SEQUENCE)
-def _quickly(model: Model, solver: Solver, problem: Problem, max_steps: Array) -> Array:
-    def fit(member: Problem) -> Array:
+def _quickly(model: Model, solver: Solver, problem: Problem, max_steps: jax.Array) -> jax.Array:
+    def fit(member: Problem) -> jax.Array:
         estimate, heading = fit_quickly(model, solver, member, max_steps)
         settled = (estimate.status == int(Status.CONVERGED)) | _has_no_fit(estimate.status)
         return Table.row(estimate, ~settled, heading)
@@ -81,8 +79,8 @@ def _quickly(model: Model, solver: Solver, problem: Problem, max_steps: Array) -
 
 
 @partial(jax.jit, static_argnums=0)
-def _separated(model: Model, problem: Problem, heading: Array) -> Array:
-    def proven(member: Problem, heading: Array) -> Array:
+def _separated(model: Model, problem: Problem, heading: jax.Array) -> jax.Array:
+    def proven(member: Problem, heading: jax.Array) -> jax.Array:
         return (member.l2 == 0) & separates(model, member.examples, heading)
 
     return _over_members(proven, problem, heading)
@@ -90,11 +88,11 @@ def _separated(model: Model, problem: Problem, heading: Array) -> Array:
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
 def _carefully(
-    model: Model, solver: Solver, last_rung: bool, problem: Problem, resolution: Array
-) -> Array:
+    model: Model, solver: Solver, last_rung: bool, problem: Problem, resolution: jax.Array
+) -> jax.Array:
     """With no linear program to follow, curvature that stays lost counts as separation."""
 
-    def fit(member: Problem) -> Array:
+    def fit(member: Problem) -> jax.Array:
         estimate, last = fit_carefully(model, solver, member, resolution)
         if last_rung and np.isfinite(model.likelihood.distribution.support).any():
             flat = last.status == int(Status.SINGULAR)
@@ -114,7 +112,7 @@ def fit_in_place(
     resolution: float,
     batch: tuple[int, ...],
     dtype: np.dtype,
-) -> Table:
+) -> Table[jax.Array]:
     """Fit traced data, or data on an accelerator."""
     cast = jax.tree.map(lambda array: array.astype(dtype), problem)
     cast = cast._replace(examples=cast.examples._replace(clusters=problem.examples.clusters))
@@ -134,7 +132,9 @@ def _in_buckets(problem: Problem, solver: Solver, count: int) -> Problem:
         step = max(2 ** n.bit_length() // 16, 8)
         rows = math.ceil(n / step) * step
 
-    def grow(array: Array, own: tuple[int, ...], fill: float = 0, dtype: type = float) -> Array:
+    def grow(
+        array: AnyArray, own: tuple[int, ...], fill: float = 0, dtype: type = float
+    ) -> AnyArray:
         return padded(array, (count,) * (array.ndim - len(own)) + own, fill, dtype)
 
     examples = Examples(
@@ -149,7 +149,7 @@ def _in_buckets(problem: Problem, solver: Solver, count: int) -> Problem:
 
 def climb(
     model: Model, solver: Solver, problem: Problem, resolution: float, batch: tuple[int, ...]
-) -> Table:
+) -> Table[np.ndarray]:
     """Fit host data."""
     problem = Problem(problem.examples, *(array.astype(float) for array in problem[1:]))
     problem, count = _flattened(problem, batch) if batch else problem, math.prod(batch)
@@ -157,7 +157,7 @@ def climb(
     chunk = min(bucket(count, 64), 2 ** max((_CHUNK // (n * (p + 1))).bit_length() - 1, 0))
     size = p + model.intercept
 
-    def run(fit: Callable[[Problem], Array], chosen: np.ndarray) -> np.ndarray:
+    def run(fit: Callable[[Problem], AnyArray], chosen: np.ndarray) -> np.ndarray:
         def work(index: np.ndarray) -> np.ndarray:
             some = problem if len(index) == count else _members(problem, index)
             return np.asarray(fit(_in_buckets(some, solver, chunk)))[: len(index)]
@@ -172,10 +172,10 @@ def climb(
             table.mark_separated(moved & np.asarray(_separated(model, some, table.note)))
         return table.rows
 
-    def careful(some: Problem) -> Array:
+    def careful(some: Problem) -> AnyArray:
         return _carefully(model, solver, False, some, resolution)
 
-    def refit(fit: Callable[[Problem], Array], chosen: np.ndarray) -> None:
+    def refit(fit: Callable[[Problem], AnyArray], chosen: np.ndarray) -> None:
         if chosen.any():
             table.rows[chosen] = run(fit, np.flatnonzero(chosen))
 
@@ -197,5 +197,5 @@ def climb(
         refit(careful, table.unsettled > 0)
     for index in np.flatnonzero(table.unsettled):
         if find_separation(model, _members(problem, index).examples):
-            table.mark_separated(index)
+            table.mark_separated(int(index))
     return table

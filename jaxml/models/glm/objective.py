@@ -8,13 +8,13 @@ Z is X in a well-conditioned basis; Newton's method does not depend on the basis
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 
-from jaxml.arrays import Array, gram, matmul
+from jaxml.arrays import A, Kind, gram, matmul
 from jaxml.links import slope
 from jaxml.models.glm.families import Likelihood
 from jaxml.optimize.newton import Derivatives
@@ -39,22 +39,24 @@ class Model(NamedTuple):
         return self.estimates_dispersion and not self.likelihood.has_alpha
 
 
-class Examples(NamedTuple):
-    X: Array
-    y: Array
-    weights: Array
-    offset: Array
-    clusters: Array = None  # numbered from 0
+class Examples(NamedTuple, Generic[A]):
+    X: A
+    y: A
+    weights: A
+    offset: A
+    clusters: A | None = None  # numbered from 0
 
 
-class Problem(NamedTuple):
-    examples: Examples
-    l2: Array
-    cost: Array
-    dispersion: Array  # φ, or the negative binomial's α; a start, if it is to be estimated
+class Problem(NamedTuple, Generic[A]):
+    examples: Examples[A]
+    l2: A
+    cost: A
+    dispersion: A  # φ, or the negative binomial's α; a start, if it is to be estimated
 
 
-def terms(model: Model, orders: tuple[int, ...], eta: Array, problem: Problem) -> list[Array]:
+def terms(
+    model: Model, orders: tuple[int, ...], eta: Array, problem: Problem[Array]
+) -> list[Array]:
     """w c times those derivatives of ℓ, for each example; zero where it has no weight."""
     likelihood, rows = model.likelihood, problem.examples
     loss = partial(likelihood.misfit, y=rows.y, alpha=problem.dispersion)
@@ -64,18 +66,20 @@ def terms(model: Model, orders: tuple[int, ...], eta: Array, problem: Problem) -
     return [jnp.where(rows.weights > 0, w * derivatives[order](eta), 0) for order in orders]
 
 
-def costed_weights(model: Model, problem: Problem) -> Array:
+def costed_weights(model: Model, problem: Problem[Array]) -> Array:
     y, weights = problem.examples[1:3]
     return weights * jnp.where(y == 1, problem.cost, 1) if model.costed else weights
 
 
-def loss_sums(model: Model, problem: Problem, theta: Array) -> Derivatives:
+def loss_sums(model: Model, problem: Problem[Array], theta: Array) -> Derivatives[Array]:
     Z, offset = problem.examples.X, problem.examples.offset
     loss, first, second = terms(model, (0, 1, 2), matmul(theta, Z.T) + offset, problem)
     return Derivatives(loss.sum(), matmul(Z.T, first), gram(Z, second))
 
 
-def penalised(sums: Derivatives, total_weight: Array, penalty: Array, theta: Array) -> Derivatives:
+def penalised(
+    sums: Derivatives[Kind], total_weight: Kind, penalty: Kind, theta: Kind
+) -> Derivatives[Kind]:
     """L and its derivatives, where `penalty` is the Hessian of the L2 term in this basis."""
     pull = matmul(penalty, theta)
     value, grad, hessian = (total / total_weight for total in sums)
@@ -93,14 +97,14 @@ def penalty_matrix(model: Model, l2: Array, basis: Array) -> Array:
     return l2 * matmul(slopes.T, slopes)
 
 
-def null_eta(model: Model, problem: Problem) -> Array:
+def null_eta(model: Model, problem: Problem[Array]) -> Array:
     """The η that fits the mean of y; infinite if all y are at one end of the support."""
     w, y = costed_weights(model, problem), problem.examples.y
     low, high = (jnp.all((y == end) | (w == 0)) for end in model.likelihood.distribution.support)
     return jnp.where(low | high, jnp.inf, model.likelihood.link.inverse(jnp.sum(w * y) / w.sum()))
 
 
-def null_intercept(model: Model, problem: Problem) -> Array:
+def null_intercept(model: Model, problem: Problem[Array]) -> Array:
     """Exact if there is no offset, and otherwise a start."""
     rows = problem.examples
     return null_eta(model, problem) - jnp.average(rows.offset, weights=rows.weights)
@@ -111,11 +115,13 @@ class Objective:
     """A problem whose design is Z. Its coefficients times `basis` are those of X."""
 
     model: Model
-    problem: Problem
+    problem: Problem[Array]
     basis: Array
 
     @staticmethod
-    def of(model: Model, problem: Problem, centre: Array, whitening: Array = None) -> "Objective":
+    def of(
+        model: Model, problem: Problem[Array], centre: Array, whitening: Array | None = None
+    ) -> "Objective":
         rows, basis = problem.examples, uncentring(centre, model.intercept)
         columns = jnp.pad(
             (rows.X - centre).T, ((int(model.intercept), 0), (0, 0)), constant_values=1
@@ -125,7 +131,7 @@ class Objective:
         Z = lax.optimization_barrier(columns).T  # stored by columns, so that sums run along memory
         return Objective(model, problem._replace(examples=rows._replace(X=Z)), basis)
 
-    def __call__(self, theta: Array, subset: Any = slice(None)) -> Derivatives:
+    def __call__(self, theta: Array, subset: Any = slice(None)) -> Derivatives[Array]:
         rows = self.problem.examples
         some = jax.tree.map(lambda array: array[subset], rows)
         sums = loss_sums(self.model, self.problem._replace(examples=some), theta)

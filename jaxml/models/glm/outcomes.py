@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxml.arrays import Array, divide
+from jaxml.arrays import AnyArray, divide
 from jaxml.checks import as_real, positive_class, require
 from jaxml.labels import last_labels, require_aligned, row_labels
 from jaxml.models.encoding import codes_among, levels_of
@@ -15,11 +15,11 @@ from jaxml.models.tables import per_example
 def as_outcomes(
     likelihood: Likelihood,
     X: Any,
-    matrix: Array,
+    matrix: AnyArray,
     y: Any,
     weights: Any,
     classes: tuple[Any, ...] = (),
-) -> tuple[Array, Array, tuple[Any, ...]]:
+) -> tuple[AnyArray, AnyArray, tuple[Any, ...]]:
     """y, its weights or None, and the names of the negative and positive class if it has any."""
     m, is_list = matrix.shape[-2], not hasattr(y, "shape")
     shape = np.shape(y) if is_list else y.shape
@@ -44,6 +44,6 @@ def as_outcomes(
     return per_example("y", y, matrix), weights, classes
 
 
-def as_responses(likelihood: Likelihood, y: Array) -> Array:
+def as_responses(likelihood: Likelihood, y: AnyArray) -> AnyArray:
     """Logistic labels as 0 and 1; other outcomes as they are."""
     return positive_class(y) if likelihood.family == "logistic" else y

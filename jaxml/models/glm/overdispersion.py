@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 
 from jaxml import misfits
-from jaxml.arrays import Array, matmul
+from jaxml.arrays import matmul
 from jaxml.linalg import solve_positive
 from jaxml.links import slope
 from jaxml.models.glm.objective import Objective

@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxml.arrays import Array, matmul, namespace
+from jaxml.arrays import AnyArray, ArrayLike, Host, Kind, matmul, namespace
 from jaxml.boundary import Boundary
 from jaxml.checks import as_real, choose
 from jaxml.labels import is_row, last_labels, require_aligned, row_labels
@@ -23,18 +23,21 @@ from jaxml.models.glm.outcomes import as_outcomes, as_responses
 from jaxml.models.linear import elementwise, linear_predictor
 from jaxml.status import Outcome
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _STATIC = {"static": True}
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _mean(likelihood: Likelihood, order: int, eta: Array) -> Array:
+def _mean(likelihood: Likelihood, order: int, eta: jax.Array) -> jax.Array:
     return (slope(likelihood.link.mean) if order else likelihood.link.mean)(eta)
 
 
 @partial(jax.jit, static_argnums=(0, 1))
 def _residual(
-    likelihood: Likelihood, kind: str, eta: Array, y: Array, w: Array, alpha: Array
-) -> Array:
+    likelihood: Likelihood, kind: str, eta: jax.Array, y: jax.Array, w: jax.Array, alpha: jax.Array
+) -> jax.Array:
     response = y - likelihood.link.mean(eta)
     if kind == "pearson":
         variance = likelihood.distribution.variance(likelihood.link, eta, alpha)
@@ -49,7 +52,7 @@ def _residual(
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class GLM(Outcome):
+class GLM(Outcome[Kind]):
     """A fitted model, or a batch of them along the leading axes. The intercept comes first.
 
     Attributes:
@@ -61,27 +64,27 @@ class GLM(Outcome):
         classes: The negative and the positive label, if they were strings or categories.
     """
 
-    params: Array
-    covariance: Array
-    dispersion: Array
-    log_likelihood: Array
-    deviance: Array
-    null_deviance: Array
-    freedom: Array
-    count: Array
-    steps: Array
-    status: Array
+    params: Kind
+    covariance: Kind
+    dispersion: Kind
+    log_likelihood: Kind
+    deviance: Kind
+    null_deviance: Kind
+    freedom: Kind
+    count: Kind
+    steps: Kind
+    status: Kind
     model: Model = field(metadata=_STATIC)
     columns: Columns = field(metadata=_STATIC)
     classes: tuple[Any, ...] = field(metadata=_STATIC)
     weighted: bool = field(metadata=_STATIC)
 
-    def __getitem__(self, index: Any) -> "GLM":
+    def __getitem__(self, index: Any) -> "GLM[Kind]":
         """Some members of a batch."""
         places = np.arange(self.status.size).reshape(self.status.shape)[index]
         return jax.tree.map(lambda a: a.reshape(-1, *a.shape[self.status.ndim :])[places], self)
 
-    def __iter__(self) -> Iterator["GLM"]:
+    def __iter__(self) -> Iterator["GLM[Kind]"]:
         return (self[index] for index in range(len(self.status)))
 
     @property
@@ -90,11 +93,11 @@ class GLM(Outcome):
         return ("intercept",) * self.model.intercept + self.columns.names
 
     @property
-    def stderr(self) -> Array:
+    def stderr(self) -> Kind:
         return self.covariance.diagonal(axis1=-2, axis2=-1) ** 0.5
 
     @property
-    def pvalues(self) -> Array:
+    def pvalues(self) -> Kind:
         """Two-sided, for each parameter being zero."""
         from scipy.special import stdtr
 
@@ -103,16 +106,16 @@ class GLM(Outcome):
         return namespace(self.params).asarray(2 * stdtr(self._test_freedom(), -abs(ratio)))
 
     @property
-    def aic(self) -> Array:
+    def aic(self) -> Kind:
         """An estimated dispersion counts as a parameter, as in R."""
         return 2 * self._parameters() - 2 * self.log_likelihood
 
     @property
-    def bic(self) -> Array:
+    def bic(self) -> Kind:
         log_count = namespace(self.count).log(self.count.astype(self.params.dtype))
         return log_count * self._parameters() - 2 * self.log_likelihood
 
-    def _parameters(self) -> Array:
+    def _parameters(self) -> Kind:
         return self.count.astype(self.params.dtype) - self.freedom + self.model.estimates_dispersion
 
     @property
@@ -122,7 +125,7 @@ class GLM(Outcome):
     def _test_freedom(self) -> np.ndarray:
         return np.asarray(self.freedom, float)[..., None] if self.uses_t else np.array(math.inf)
 
-    def conf_int(self, level: float = 0.95) -> Array:
+    def conf_int(self, level: float = 0.95) -> Kind:
         """Wald intervals, `(..., p, 2)`; from Student's t if they rest on an estimated φ."""
         from scipy.special import stdtrit
 
@@ -132,7 +135,7 @@ class GLM(Outcome):
         margin = quantile * self.stderr
         return namespace(self.params).stack([self.params - margin, self.params + margin], -1)
 
-    def _inputs(self, X: Any, offset: Any) -> tuple[Array, Array]:
+    def _inputs(self, X: Any, offset: Any) -> tuple[AnyArray, AnyArray]:
         if self.model.has_offset and offset is None:
             raise ValueError(
                 "the model was fitted with an offset, so it needs one here; offset=0 gives the"
@@ -142,7 +145,31 @@ class GLM(Outcome):
             require_aligned(X=row_labels(X), offset=last_labels(offset))
         return self.columns.matrix(X), as_real("offset", 0 if offset is None else offset)
 
-    def predict(self, X: Array, *, offset: Array = None, return_std: bool = False) -> Array:
+    @overload
+    def predict(
+        self, X: Host, *, offset: ArrayLike | None = None, return_std: Literal[False] = False
+    ) -> Kind: ...
+    @overload
+    def predict(
+        self, X: Host, *, offset: ArrayLike | None = None, return_std: Literal[True]
+    ) -> tuple[Kind, Kind]: ...
+    @overload
+    def predict(self, X: Host, *, offset: ArrayLike | None = None, return_std: bool) -> Any: ...
+    @overload
+    def predict(
+        self, X: jax.Array, *, offset: ArrayLike | None = None, return_std: Literal[False] = False
+    ) -> jax.Array: ...
+    @overload
+    def predict(
+        self, X: jax.Array, *, offset: ArrayLike | None = None, return_std: Literal[True]
+    ) -> tuple[jax.Array, jax.Array]: ...
+    @overload
+    def predict(
+        self, X: jax.Array, *, offset: ArrayLike | None = None, return_std: bool
+    ) -> Any: ...
+    def predict(
+        self, X: ArrayLike, *, offset: ArrayLike | None = None, return_std: bool = False
+    ) -> AnyArray | tuple[AnyArray, AnyArray]:
         """The mean response, `(..., m)`; for labels, the probability of the positive class.
 
         With `return_std`, also its standard error, by the delta method.
@@ -155,21 +182,41 @@ class GLM(Outcome):
             if not return_std:
                 return mean
             xp, first = namespace(eta), int(self.model.intercept)
-            rows = xp.atleast_2d(X.astype(eta.dtype))
-            rows = xp.concatenate([xp.ones_like(eta, shape=(*rows.shape[:-1], first)), rows], -1)
+            given: AnyArray = xp.atleast_2d(X.astype(eta.dtype))
+            rows = xp.concatenate([xp.ones_like(eta, shape=(*given.shape[:-1], first)), given], -1)
             variance = (matmul(rows, self.covariance) * rows).sum(-1)
             std = xp.maximum(variance[..., 0] if X.ndim == 1 else variance, 0) ** 0.5
             return mean, std * abs(elementwise(partial(_mean, likelihood, 1), eta))
 
+    @overload
     def residuals(
         self,
-        X: Array,
-        y: Array,
+        X: Host,
+        y: ArrayLike,
+        kind: str = ...,
+        *,
+        weights: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+    ) -> Kind: ...
+    @overload
+    def residuals(
+        self,
+        X: jax.Array,
+        y: ArrayLike,
+        kind: str = ...,
+        *,
+        weights: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+    ) -> jax.Array: ...
+    def residuals(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
         kind: str = "deviance",
         *,
-        weights: Array = None,
-        offset: Array = None,
-    ) -> Array:
+        weights: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+    ) -> AnyArray:
         """Of the kind "deviance", "pearson" or "response"; `(..., m)`. None is divided by φ."""
         choose("kind", kind, dict.fromkeys(("deviance", "pearson", "response")))
         (matrix, offset), likelihood = self._inputs(X, offset), self.model.likelihood.as_it_stands()
@@ -191,6 +238,6 @@ class GLM(Outcome):
         """The coefficients, tests and diagnostics; for a batch, `table()` as text."""
         return str(self.table()) if self.status.ndim else summaries.of_one(self, level)
 
-    def table(self) -> Any:
+    def table(self) -> "pd.DataFrame":
         """A pandas data frame, with a row for each member of a batch."""
         return summaries.of_all(self)

@@ -5,14 +5,15 @@ from collections.abc import Iterator
 from functools import reduce
 from operator import and_
 
+import jax
 import jax.numpy as jnp
 
-from jaxml.arrays import Array
+from jaxml.arrays import AnyArray
 from jaxml.checks import require
 from jaxml.models.glm.objective import Model, Problem
 
 
-def _rules(model: Model, problem: Problem) -> Iterator[tuple[Array, str, Array, str]]:
+def _rules(model: Model, problem: Problem) -> Iterator[tuple[AnyArray, str, AnyArray | float, str]]:
     """Which values are valid, then the argument's name, its values and the rule. X comes apart."""
     (_, y, w, offset, _), l2, cost, dispersion = problem
     distribution = model.likelihood.distribution
@@ -35,6 +36,6 @@ def require_valid(model: Model, problem: Problem) -> None:
         require(*rule)
 
 
-def is_valid(model: Model, problem: Problem) -> Array:
+def is_valid(model: Model, problem: Problem[jax.Array]) -> jax.Array:
     finite = jnp.isfinite(problem.examples.X).all(-1)
-    return reduce(and_, (rule[0] for rule in _rules(model, problem)), finite).all()
+    return jnp.all(reduce(and_, (rule[0] for rule in _rules(model, problem)), finite))

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxml.arrays import Array, gram, matmul
+from jaxml.arrays import Kind, gram, matmul
 from jaxml.linalg import inverse_root
 from jaxml.models.glm.objective import Examples, Model
 
@@ -28,13 +29,13 @@ class Separation(NamedTuple):
     complete: bool  # all examples are predicted with certainty, rather than some
 
 
-def sides(model: Model, y: Array) -> Array:
+def sides(model: Model, y: Kind) -> Kind:
     """+1 where the likelihood rises as η → ∞, -1 where it does as η → -∞, and 0 elsewhere."""
     (low, high), ends = model.likelihood.link.limits, model.likelihood.distribution.support
     return ((y == high) & (high in ends)).astype(np.int8) - ((y == low) & (low in ends))
 
 
-def separates(model: Model, rows: Examples, heading: Array) -> Array:
+def separates(model: Model, rows: Examples[Array], heading: Array) -> Array:
     """Does a direction close to `heading`, which holds coefficients of X, prove separation?"""
     first, present, side = int(model.intercept), rows.weights > 0, sides(model, rows.y)
     X = jnp.pad(rows.X, ((0, 0), (first, 0)), constant_values=1) * present[:, None]
@@ -57,7 +58,7 @@ def separates(model: Model, rows: Examples, heading: Array) -> Array:
     return jnp.any(better) & jnp.all(better | (abs(change) <= rounding))
 
 
-def find_separation(model: Model, rows: Examples) -> Separation | None:
+def find_separation(model: Model, rows: Examples[np.ndarray]) -> Separation | None:
     X, side = np.asarray(rows.X[rows.weights > 0], float), sides(model, rows.y[rows.weights > 0])
     if not side.any():
         return None

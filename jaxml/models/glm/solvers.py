@@ -4,11 +4,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
+from jax.typing import DTypeLike
 
 from jaxml import linalg
-from jaxml.arrays import Array, matmul
+from jaxml.arrays import matmul
 from jaxml.models.glm import objective, overdispersion
 from jaxml.models.glm.inference import Estimate, infer_at
 from jaxml.models.glm.objective import Model, Objective, Problem
@@ -32,7 +33,7 @@ class Solver(NamedTuple):
     batch_size: int | None = None
     seed: int = 0
 
-    def rule(self, dtype: Any, flatness: Array, tol: float = 0.0) -> newton.Rule:
+    def rule(self, dtype: DTypeLike, flatness: Array | float, tol: float = 0.0) -> newton.Rule:
         tol = max(tol, stopping.default_tol(dtype)) if self.tol is None else self.tol
         return newton.Rule(self.max_steps, tol, tol, flatness)
 
@@ -55,8 +56,8 @@ def _centre(model: Model, X: Array, weights: Array) -> Array:
 
 
 def fit_quickly(
-    model: Model, solver: Solver, problem: Problem, max_steps: Array
-) -> tuple[Estimate, Array]:
+    model: Model, solver: Solver, problem: Problem[Array], max_steps: Array
+) -> tuple[Estimate[Array], Array]:
     """Newton's method on centred columns, and where it was heading.
 
     Anything but convergence, bad data or one class calls for `separates` or `fit_carefully`.
@@ -93,8 +94,8 @@ class Attempt(NamedTuple):
 
 
 def fit_carefully(
-    model: Model, solver: Solver, problem: Problem, resolution: Array
-) -> tuple[Estimate, Attempt]:
+    model: Model, solver: Solver, problem: Problem[Array], resolution: Array
+) -> tuple[Estimate[Array], Attempt]:
     """A differentiable fit. `resolution` is the relative rounding error of X.
 
     If the curvature collapses on the way with no proof of separation, as when one example lies far
@@ -142,7 +143,12 @@ def _differentiable(loss: Objective, last: Attempt) -> tuple[Objective, Array]:
 
 
 def _attempt(
-    model: Model, solver: Solver, problem: Problem, resolution: Array, last: Attempt, wanted: Array
+    model: Model,
+    solver: Solver,
+    problem: Problem[Array],
+    resolution: Array,
+    last: Attempt,
+    wanted: Array,
 ) -> Attempt:
     """Under `vmap`, members for which it is not `wanted` run too; they take no steps."""
     (X, _, w, offset, _), eps = problem.examples, jnp.finfo(last.eta.dtype).eps
@@ -153,7 +159,7 @@ def _attempt(
     centred = Objective.of(model, problem, centre).problem.examples.X
     whitening, collinear = _whitening(centred, X, curvature, problem.l2, rounding)
     loss = Objective.of(model, problem, centre, whitening)
-    Z, dispersion, separated = loss.problem.examples.X, problem.dispersion, False
+    Z, dispersion, separated = loss.problem.examples.X, problem.dispersion, jnp.bool_(False)
     start = matmul(curvature * (last.eta - offset), Z)  # the columns are orthonormal
 
     if solver.method == "newton":
@@ -171,7 +177,7 @@ def _attempt(
     elif solver.batch_size is None:
         options: dict[str, Any] = {"max_steps": solver.max_steps, "tol": solver.tol}
         result = minimize(lambda theta: loss(theta).value, start, solver.method, **options)
-        theta, steps, status = result.params, result.steps, result.status
+        theta, steps, status = map(jnp.asarray, (result.params, result.steps, result.status))
     else:
         theta, steps, status = _minibatches(loss, solver, start)
     status = first_status(

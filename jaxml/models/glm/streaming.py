@@ -36,7 +36,7 @@ _null_intercept = _compiled(objective.null_intercept, static_argnums=0)
 _uncentring = _compiled(objective.uncentring, static_argnums=1)
 
 
-def suits(model: Model, problem: Problem) -> bool:
+def suits(model: Model, problem: Problem[np.ndarray]) -> bool:
     """Clusters and the search for α need all the examples at once."""
     X, *vectors, _ = problem.examples
     is_single = X.ndim == 2 and all(vector.ndim == 1 for vector in vectors)
@@ -56,7 +56,7 @@ def _scoring_terms(model: Model, eta: Array, problem: Problem) -> tuple[Array, A
 class _Stream:
     sums: Sums  # from the last call of `scoring`
 
-    def __init__(self, model: Model, problem: Problem, centre: np.ndarray) -> None:
+    def __init__(self, model: Model, problem: Problem[np.ndarray], centre: np.ndarray) -> None:
         X, *vectors = map(np.asarray, problem.examples[:4])
         size = bucket(len(X), 512)
         y, weights, self.offset = (padded(vector, (size,), dtype=float) for vector in vectors)
@@ -75,12 +75,12 @@ class _Stream:
         (first,) = self._terms(_loss_terms, theta, (1,))
         return self.Z.sum(first) / self.total + self.penalty @ theta
 
-    def derivatives(self, theta: np.ndarray) -> Derivatives:
+    def derivatives(self, theta: np.ndarray) -> Derivatives[np.ndarray]:
         loss, first, second = self._terms(_loss_terms, theta, (0, 1, 2))
         sums = Derivatives(loss.sum(), self.Z.sum(first), self.Z.gram(second))
         return objective.penalised(sums, self.total, self.penalty, theta)
 
-    def scoring(self, theta: np.ndarray) -> Derivatives:
+    def scoring(self, theta: np.ndarray) -> Derivatives[np.ndarray]:
         """With E[H] for H, so that one pass over X both confirms a fit and gives its errors."""
         loss, first, terms = self._terms(_scoring_terms, theta)
         self.sums = terms.summed(self.Z.gram)
@@ -105,7 +105,7 @@ class _Stream:
             grad, last = grad + change, size
 
 
-def _head_start(whole: _Stream, problem: Problem, rule: newton.Rule) -> np.ndarray:
+def _head_start(whole: _Stream, problem: Problem[np.ndarray], rule: newton.Rule) -> np.ndarray:
     """From the fit to a sample, whose Hessian makes the passes over X gradient-only."""
     model, (m, p), start = whole.model, whole.Z.X.shape, np.zeros(len(whole.penalty))
     if model.intercept:
@@ -114,13 +114,13 @@ def _head_start(whole: _Stream, problem: Problem, rule: newton.Rule) -> np.ndarr
     examples = jax.tree.map(lambda array: array[picked], problem.examples)
     sample = _Stream(model, problem._replace(examples=examples), whole.Z.centre)
     rough = rule._replace(max_steps=_SAMPLE_STEPS, tol=_SAMPLE_TOL, shared_tol=_SAMPLE_TOL)
-    state = newton.solve(sample.derivatives, start, rough, on_host=True)
+    state = newton.solve_on_host(sample.derivatives, start, rough)
     if state.status != Status.CONVERGED:
         return start
     return whole.polish(state.params, state.here.hessian, rule.tol)
 
 
-def fit(model: Model, solver: Solver, problem: Problem) -> Estimate:
+def fit(model: Model, solver: Solver, problem: Problem[np.ndarray]) -> Estimate:
     require_valid(model, problem)  # compiled code never sees X, so it cannot check the data
     X, rule = np.asarray(problem.examples.X), solver.rule(float, QUICK_FLATNESS, _TOL)
     problem = Problem(problem.examples, *(array.reshape(()) for array in problem[1:]))
@@ -130,10 +130,10 @@ def fit(model: Model, solver: Solver, problem: Problem) -> Estimate:
     # Scoring is Newton's method under a canonical link. Under another it can crawl, or diverge.
     steps = rule.max_steps if model.likelihood.is_canonical else min(rule.max_steps, 1)
     brief = rule._replace(max_steps=steps)
-    state = newton.solve(whole.scoring, _head_start(whole, problem, rule), brief, on_host=True)
+    state = newton.solve_on_host(whole.scoring, _head_start(whole, problem, rule), brief)
     stale = abs(state.here.grad @ state.step) * whole.total > _STALE**2 * whole.sums.pearson
     if state.status == Status.MAX_STEPS and state.steps < rule.max_steps:
-        state, stale = newton.solve(whole.derivatives, state.params, rule, on_host=True), True
+        state, stale = newton.solve_on_host(whole.derivatives, state.params, rule), True
     if stale:
         whole.scoring(state.params)
     basis = _uncentring(centre, model.intercept)

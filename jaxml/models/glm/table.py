@@ -1,52 +1,54 @@
 """Fits as rows of numbers. One array is much quicker to fetch from compiled code than a dozen."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Generic
 
 import numpy as np
 
-from jaxml.arrays import Array, namespace
+from jaxml.arrays import A, Kind, namespace
 from jaxml.models.glm.inference import Estimate
 from jaxml.status import Status, has_failed
 
 
-class Table(NamedTuple):
+@dataclass
+class Table(Generic[Kind]):
     """A row for each member: its `Estimate`, whether that is unsettled, and a note.
 
     The note is where a quick fit was heading, or which columns a careful one blames.
     """
 
-    rows: Array
+    rows: Kind
     size: int  # of θ, and so of the note
 
     @staticmethod
-    def row(estimate: Estimate, unsettled: Array, note: Array) -> Array:
+    def row(estimate: Estimate[A], unsettled: A, note: A) -> A:
         """NaN in place of a failed fit. One that only ran out of steps keeps its last iterate."""
         xp, failed = namespace(estimate.status), has_failed(estimate.status)
         numbers = xp.concatenate([xp.ravel(part) for part in estimate[:-3]])
-        rest = (xp.ravel(part) for part in (*estimate[-3:], unsettled, note))
-        return xp.concatenate([xp.where(failed, np.nan, numbers), *rest])
+        parts: tuple[A, ...] = xp.where(failed, np.nan, numbers), *estimate[-3:], unsettled, note
+        return xp.concatenate(list(map(xp.ravel, parts)))
 
     @property
-    def steps(self) -> Array:
+    def steps(self) -> Kind:
         return self.rows[:, -self.size - 3]
 
     @property
-    def status(self) -> Array:
+    def status(self) -> Kind:
         return self.rows[:, -self.size - 2]
 
     @property
-    def unsettled(self) -> Array:
+    def unsettled(self) -> Kind:
         return self.rows[:, -self.size - 1]
 
     @property
-    def note(self) -> Array:
+    def note(self) -> Kind:
         return self.rows[:, -self.size :]
 
-    def mark_separated(self, members: Array | int) -> None:
+    def mark_separated(self: "Table[np.ndarray]", members: np.ndarray | int) -> None:
         self.rows[members, : -self.size - 4] = np.nan
         self.rows[members, -self.size - 2 : -self.size] = Status.SEPARATED, False
 
-    def estimate(self, batch: tuple[int, ...], dtype: np.dtype) -> Estimate:
+    def estimate(self, batch: tuple[int, ...], dtype: np.dtype) -> Estimate[Kind]:
         p, rows = self.size, self.rows.reshape(*batch, -1)
         numbers = rows[..., : -p - 4].astype(dtype)
         counters = rows[..., -p - 4 : -p - 1].astype(np.int32)

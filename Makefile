@@ -16,7 +16,7 @@ lint: $(VENV)/.test
 	$(BIN)/mypy
 
 docs: $(VENV)/.docs
-	$(BIN)/mkdocs build --quiet
+	$(BIN)/mkdocs build --strict
 
 studies: $(VENV)/.base
 	$(BIN)/python experiments/run_all.py -o results/experiments

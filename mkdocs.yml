@@ -15,6 +15,7 @@ nav:
   - benchmarks.md
   - migrating.md
   - course.md
+  - data.md
   - contributing.md
 plugins:
   - search

@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 from pathlib import Path
@@ -11,6 +12,7 @@ hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=25, database=None
 )
 hypothesis.settings.load_profile("seeded")
+gc.set_threshold(100_000, 50, 100)  # tracing makes millions of objects, and little garbage
 
 
 def pytest_configure(config):
@@ -31,6 +33,7 @@ def pytest_configure(config):
     settings = {
         "jax_compilation_cache_dir": str(config.cache.mkdir("jax")),
         "jax_persistent_cache_min_compile_time_secs": 0,
+        "jax_traceback_in_locations_limit": 0,  # source lines in programs slow their lowering
     }
     for name, value in settings.items():
         os.environ[name.upper()] = str(value)

@@ -164,6 +164,14 @@ def test_factor_model_by_hand(x64, rng):
     assert max(found.grad_formula, found.hessian_formula) < 1e-10
 
 
+def test_the_gda_loss_is_the_joint_density(rng):
+    (prior, means, covariance), X, labels = case("gda", rng)
+    positive, symmetric = labels == 1, (covariance + covariance.T) / 2
+    density = stats.multivariate_normal(cov=symmetric).logpdf(X - means[1 * positive])
+    expected = -np.mean(density + stats.bernoulli.logpmf(positive, prior))
+    assert losses.gda((prior, means, covariance), X, labels) == pytest.approx(expected)
+
+
 def test_values_are_negative_log_likelihoods(rng):
     theta, X, y = case("poisson", rng)
     constant = stats.poisson.logpmf(y, 1).mean() + 1

@@ -5,6 +5,8 @@ import sys
 
 import jax
 
+import bandwidths
+import features
 import fits
 import processes
 import releases
@@ -19,24 +21,26 @@ GROUPS = {
     "reading": [processes.reading],
     "interfaces": [smoothers.interfaces, fits.interfaces],
     "scaling": [smoothers.scaling],
-    "processes": [],
-    "releases": [],
+}
+REPORTS = {
+    "bandwidths": bandwidths.report,
+    "features": features.report,
+    "processes": processes.report,
+    "releases": releases.report,
 }
 
 if __name__ == "__main__":
-    chosen = sys.argv[1:] or list(GROUPS)
-    if not set(chosen) <= set(GROUPS):
-        sys.exit(f"the groups are {', '.join(GROUPS)}")
+    known = [*GROUPS, *REPORTS]
+    chosen = sys.argv[1:] or known
+    if not set(chosen) <= set(known):
+        sys.exit(f"the groups are {', '.join(known)}")
     rate, bandwidth = limits()
-    print(
-        f"JAX {jax.__version__} on {jax.devices()[0].device_kind}, {os.cpu_count()} cores:", end=" "
-    )
+    device = f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores"
+    print(f"JAX {jax.__version__} on {device}:", end=" ")
     print(f"{rate / 1e9:.0f} Gflop/s in float64, {bandwidth / 1e9:.0f} GB/s\n\n{HEADER}")
     for group in chosen:
-        for cases in GROUPS[group]:
+        for cases in GROUPS.get(group, ()):
             for case in cases():
                 report(case)
-    if "processes" in chosen:
-        processes.report()
-    if "releases" in chosen:
-        releases.report()
+    for group in filter(REPORTS.get, chosen):
+        REPORTS[group]()

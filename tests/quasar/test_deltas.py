@@ -91,3 +91,8 @@ def test_beside_picca(surveys):
     numbers = delta_accuracy.beside_picca(surveys)
     assert numbers["forests: ours, picca's and both"][0] >= 38
     assert numbers["correlation of δ"] > 0.85
+
+
+def test_the_mean_transmission_is_that_of_becker_2013():
+    """Their equation 5 has τ = 0.751 ((1 + z) / 4.5)^2.9 - 0.132."""
+    assert_allclose(quasar.becker_2013(np.array([0, 2, 3.5])), [0, 0.0997, 0.619], atol=1e-4)

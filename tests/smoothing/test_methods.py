@@ -68,6 +68,17 @@ def test_values_and_errors(name, degree, own_grids, elsewhere, seed):
         assert_allclose(found[w > 0], values[w > 0], rtol=0, atol=1e-9)
 
 
+@given(seed=st.integers(0, 2**32 - 1))
+def test_float32_keeps_its_tolerance(seed):
+    rng = np.random.default_rng(seed)
+    x, y, w = curves(rng, own_grids=False)
+    y, w, h = y.astype(np.float32), w.astype(np.float32), 10 ** rng.uniform(-1, 1)
+    expected = smooth(x, y.astype(float), h, weights=w, solver="direct")
+    found = smooth(x, y, h, weights=w)
+    assert_allclose(found[w > 0], expected[w > 0], rtol=0, atol=1e-4 * abs(y).max())
+    assert_allclose(found, expected, rtol=1e-2, atol=1e-2)  # in the gaps too
+
+
 @pytest.mark.parametrize("bandwidth", [5, 50, 300])
 def test_real_spectra_as_planned(surveys, bandwidth):
     spectra = read_spectra(surveys / "boss")

@@ -13,6 +13,7 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("seeded")
 gc.set_threshold(100_000, 50, 100)  # tracing makes millions of objects, and little garbage
+HEAVY = "test_continuum", "test_deltas"
 
 
 def pytest_configure(config):
@@ -43,9 +44,10 @@ def pytest_configure(config):
 @pytest.fixture(autouse=True, scope="module")
 def compilation(request):
     """Optimise only where running outlasts compiling, unless JAXML_OPTIMISE is set."""
-    heavy = request.path.parent.name in ("quasar", "cli") or request.path.stem == "test_studies"
+    heavy = request.path.parent.name == "quasar" or request.path.stem in HEAVY
     quick = not heavy and not os.environ.get("JAXML_OPTIMISE")
     jax.config.update("jax_disable_most_optimizations", quick)
+    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(quick)  # for subprocesses
     # Each program maps some memory, and a process that reaches Linux's 65,530 maps crashes.
     maps = Path("/proc/self/maps")
     if maps.exists() and maps.read_bytes().count(b"\n") > 30_000:

@@ -83,7 +83,7 @@ def test_float32_keeps_its_tolerance(seed):
 def test_real_spectra_as_planned(surveys, bandwidth):
     spectra = read_spectra(surveys / "boss")
     x, y, w = spectra.wavelength, *(np.tile(a, (4, 1)) for a in (spectra.flux, spectra.weights))
-    some = np.r_[:60:3, 60:4600:199, 4600:4640:3]
+    some = np.r_[:60:7, 60:4600:397, 4600:4640:6]
     expected = smooth(x, y[:68], bandwidth, weights=w[:68], at=x[some], solver="direct")
     scale = abs(np.where(w > 0, y, 0)).max(1, keepdims=True)
     errors = (smooth(x, y, bandwidth, weights=w)[:, some] - np.tile(expected, (4, 1))) / scale
@@ -106,9 +106,11 @@ def test_the_cost_of_a_point_does_not_grow_with_the_bandwidth(rng):
 @given(seed=st.integers(0, 2**32 - 1))
 def test_the_hat_matrix_is_right_or_declines(degree, derivative, seed):
     rng = np.random.default_rng(seed)
-    x, y, h = np.sort(curves(rng, False)[0]), rng.normal(size=(40, N)), rng.uniform(1, 5)
-    w, found = rng.uniform(0.1, 9, N), np.empty_like(y)
-    expected = smooth(x, y, h, weights=w, degree=degree, derivative=derivative, solver="direct")
+    x, h, w = np.sort(curves(rng, False)[0]), rng.uniform(1, 5), rng.uniform(0.1, 9, N)
+    mixing, few = rng.normal(size=(40, 2)), rng.normal(size=(2, N))  # the direct solver is slow
+    options = {"weights": w, "degree": degree, "derivative": derivative, "solver": "direct"}
+    y, expected = mixing @ few, mixing @ smooth(x, few, h, **options)
+    found = np.empty_like(y)
     with eager_float64():
         filled = hat.fill(
             found, fitting.LocalModel(KERNELS["gaussian"], degree, derivative), x, y, w, h

@@ -75,17 +75,20 @@ def _rounded(n: int) -> int:
     return -(-(n + 32) // step) * step - 32
 
 
-def _padded(curves: Curves, types: Sequence[Any], rows: Sequence[int | None]) -> Curves:
+def _padded(curves: Curves, plan: Plan, types: Sequence[Any], rows: Sequence[int | None]) -> Curves:
     """With missing data, to a rounded length and perhaps to more rows; each field in its way."""
+    n, m, h = curves.y.shape[-1], curves.queries.shape[-1], curves.bandwidth.shape[-1]
+    # Each query costs the direct solver a whole curve, and it is often given very few.
+    n, m = _rounded(n), bucket(m, 1) if plan.at_queries.name == "direct" else _rounded(m)
 
-    def pad(array: Any, fill: float, dtype: DTypeLike | None, count: int | None) -> Any:
+    def pad(
+        array: Any, length: int, fill: float, dtype: DTypeLike | None, count: int | None
+    ) -> Any:
         if array is None:
             return None
-        is_column = array is curves.bandwidth and array.shape[-1] == 1
-        batch = (count,) if count else array.shape[:-1]
-        return padded(array, (*batch, 1 if is_column else _rounded(array.shape[-1])), fill, dtype)
+        return padded(array, (*((count,) if count else array.shape[:-1]), length), fill, dtype)
 
-    return Curves(*map(pad, curves, _MISSING, types, rows))
+    return Curves(*map(pad, curves, (n, n, n, m, n if h > 1 else 1), _MISSING, types, rows))
 
 
 def _in_order(
@@ -170,15 +173,15 @@ def _from_host(task: Task, given: Curves, results: list[np.ndarray], devices: li
             lambda array: array if len(array) == 1 else array[rows], (curves, order, query_order)
         )
         chunk = Curves(x, reordered(y, own_order), reordered(w, own_order), at, h)
-        chunk = _padded(chunk, types, heights)
+        chunk = _padded(chunk, plan, types, heights)
         with jax.default_device(devices[start // size % len(devices)]):
             while True:
-                found, flags = program.packed(task, plan := plans[-1], working, chunk)
+                found, flags = program.packed(task, latest := plans[-1], working, chunk)
                 report = Report(*np.asarray(flags))
                 if report.holes:
-                    plans.append(plan._replace(holes=True, repairs=True))
-                elif report.doubtful and not plan.repairs:
-                    plans.append(plan._replace(repairs=True))
+                    plans.append(latest._replace(holes=True, repairs=True))
+                elif report.doubtful and not latest.repairs:
+                    plans.append(latest._replace(repairs=True))
                 else:
                     break
         for result, values in zip(results, found, strict=True):
@@ -213,7 +216,7 @@ def _in_place(
     def run_on(cpu: bool, curves: Curves = curves) -> resident.Outcome:
         plan, size = _plan(task, curves, dtype, cpu, min(count, 128) if cpu else count, None)
         if not boundary.traced:
-            curves = _padded(curves, (float, None, None, float, None), [None] * 5)
+            curves = _padded(curves, plan, (float, None, None, float, None), [None] * 5)
         x, at = (
             Positions.split(a, dtype, _to_float32) if isinstance(a, np.ndarray) else a
             for a in (curves.x, curves.at)

@@ -62,7 +62,7 @@ def write_deltas(
 def _step(wavelength: np.ndarray) -> dict[str, Any]:
     """For picca's --rebin-factor."""
     steps = np.diff(wavelength)[:-1]
-    if np.ptp(steps) < 1e-3 * steps[0]:  # a log grid's steps grow by a tenth over any forest
+    if np.ptp(steps) < 1e-3 * steps[0]:  # a log grid's steps grow by more in a few pixels
         return {"WAVE_SOLUTION": "lin", "DELTA_LAMBDA": round(np.median(steps).item(), 6)}
     return {"WAVE_SOLUTION": "log", "DELTA_LOG_LAMBDA": np.median(np.diff(np.log10(wavelength)))}
 

@@ -221,9 +221,8 @@ def fit_functional(
 def _knn(
     centre: Kind, inputs: Kind, targets: Kind, _: Kind, neighbors: int | None
 ) -> NearestCurves:
-    model = NearestCurves(
-        centre, neighbours.table_of(inputs, centre), targets.copy(), neighbors or 1
-    )
+    table = neighbours.table_of(inputs, centre)
+    model = NearestCurves(centre, table, targets.copy(), neighbors or 1)
     if neighbors is not None or len(inputs) < 3:
         return model
     if is_traced(model):

@@ -72,9 +72,7 @@ class Data:
 
     y: Array
     w: Array
-    factor: Array | None = (
-        None  # that brings each curve's weights near 1, as a column; None if clean
-    )
+    factor: Array | None = None  # a column that brings each curve's weights near 1; None if clean
     holes: bool = field(default=False, metadata={"static": True})  # may y be other than finite?
 
     def cleaned(self) -> tuple[Array, Array]:

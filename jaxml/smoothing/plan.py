@@ -157,9 +157,8 @@ def _for_wide_windows(job: Job, known: Known) -> list[Method]:
     if job.model.kernel.is_compact:
         return [Method("running sums")]
     last_x, last_query = np.fmax.reduce(known.x, 1), np.fmax.reduce(known.queries, 1)
-    lengths = (
-        np.fmax(last_x - known.queries[:, 0], last_query - known.x[:, 0]) / known.bandwidth[:, 0]
-    )
+    spans = np.fmax(last_x - known.queries[:, 0], last_query - known.x[:, 0])
+    lengths = spans / known.bandwidth[:, 0]
     short = lengths < _SHORT_FOR_LATTICE[job.model.degree]
     if short.any() and not (lengths > _LONG_FOR_SERIES).any():
         return [Method("series")]

@@ -21,9 +21,8 @@ _FIRST_SPREAD = 0.05  # between the first three log bandwidths of the fine searc
 _LAST_STEP = 3e-4  # in log bandwidth: 0.03%, which changes no fit visibly
 _MAX_STEPS = 30
 
-Score = Callable[
-    [AnyArray], AnyArray
-]  # of log bandwidths: a column, with one for each curve or for all
+# Of log bandwidths: a column, with one for each curve or for all.
+Score = Callable[[AnyArray], AnyArray]
 
 
 class _Points(NamedTuple):

@@ -123,9 +123,8 @@ class Objective:
         model: Model, problem: Problem[Array], centre: Array, whitening: Array | None = None
     ) -> "Objective":
         rows, basis = problem.examples, uncentring(centre, model.intercept)
-        columns = jnp.pad(
-            (rows.X - centre).T, ((int(model.intercept), 0), (0, 0)), constant_values=1
-        )
+        ones = (int(model.intercept), 0), (0, 0)
+        columns = jnp.pad((rows.X - centre).T, ones, constant_values=1)
         if whitening is not None:
             columns, basis = matmul(whitening.T, columns), matmul(basis, whitening)
         Z = lax.optimization_barrier(columns).T  # stored by columns, so that sums run along memory

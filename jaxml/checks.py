@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxml.arrays import A, AnyArray, float_type, namespace
+from jaxml.arrays import A, AnyArray, float_type, is_traced, namespace
 from jaxml.labels import require_aligned, require_numeric, require_same_rows, row_labels
 from jaxml.units import unitless
 
@@ -64,7 +64,7 @@ def _as_array(name: str, value: Any) -> AnyArray:
 
 def require(valid: AnyArray | np.bool_, name: str, values: AnyArray | float, rule: str) -> None:
     """Raise at the first entry that is not valid. Nothing can be raised about traced values."""
-    if isinstance(valid, jax.core.Tracer) or valid.all():
+    if is_traced(valid) or valid.all():
         return
     shape = np.shape(valid)
     place = np.unravel_index(int(namespace(valid).argmin(valid)), shape)

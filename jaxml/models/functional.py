@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jaxml.arrays import AnyArray, ArrayLike, Host, Kind, divide, is_traced, matmul, namespace
-from jaxml.boundary import Boundary, in_host_memory
+from jaxml.boundary import Boundary
 from jaxml.checks import as_real, choose, require, whole_number
 from jaxml.labels import in_order_of, require_aligned, row_labels
 from jaxml.models import neighbours
@@ -43,7 +43,7 @@ class _CurveModel(Generic[Kind]):
         require_finite("inputs", inputs)
         boundary = Boundary(self, inputs)
         with _computing(boundary):
-            model, inputs = _for_speed((self, inputs))
+            model, inputs = _for_speed(boundary, (self, inputs))
             centred = inputs.reshape(-1, len(self.centre)) - model.centre
             curves = model._predict(centred.astype(model.centre.dtype))
             return boundary.result(curves.reshape(*inputs.shape[:-1], curves.shape[-1]))
@@ -54,10 +54,9 @@ def _computing(boundary: Boundary) -> AbstractContextManager[None]:
     return boundary.computing() if boundary.jax_arrays else nullcontext()
 
 
-def _for_speed(tree: Any) -> Any:
+def _for_speed(boundary: Boundary, tree: Any) -> Any:
     """On the CPU, NumPy's partial sort is much faster than XLA's, and needs no compiling."""
-    on_host = all(map(in_host_memory, jax.tree.leaves(tree)))
-    return jax.tree.map(np.asarray if on_host else jax.numpy.asarray, tree)
+    return boundary.local(tree) if boundary.on_host else jax.tree.map(jax.numpy.asarray, tree)
 
 
 @jax.tree_util.register_dataclass
@@ -209,7 +208,8 @@ def fit_functional(
     dtype = np.result_type(boundary.dtype(inputs), boundary.dtype(targets))
     with _computing(boundary):
         share = (weights / weights.sum()).astype(dtype)
-        inputs, targets, share = _for_speed((inputs, targets.astype(dtype, copy=False), share))
+        targets = targets.astype(dtype, copy=False)
+        inputs, targets, share = _for_speed(boundary, (inputs, targets, share))
         with np.errstate(invalid="ignore"):
             centre = matmul(share, inputs).astype(dtype)
         if boundary.traced or not np.isfinite(centre).all():  # quicker than a look at them all

@@ -22,6 +22,7 @@ from jaxml.models.linear import elementwise, linear_predictor
 from jaxml.models.tables import as_matrix, batch_shape, per_example, require_finite_columns
 from jaxml.padding import bucket, padded
 from jaxml.status import Outcome, Status, first_status
+from jaxml.threads import single_threaded_blas
 
 _ROUNDINGS = 4  # a column whose spread is within this many rounding errors is constant
 _SAMPLE = 500  # rows of a class, for a rough mean to measure from
@@ -123,18 +124,20 @@ def _fit_on_host(X: np.ndarray, y: np.ndarray, resolution: float) -> list[np.nda
         rows = bucket(y.shape[-1], 512)
         X = padded(X.astype(float, copy=False), (*X.shape[:-2], rows, X.shape[-1]))
         return list(map(np.array, _fit(X, padded(member, (*member.shape[:-1], rows)), resolution)))
-    samples = [rows[:: len(rows) // _SAMPLE + 1] for rows in map(np.flatnonzero, member)]
+    samples = [rows[:: len(rows) // _SAMPLE + 1] for rows in map(np.flatnonzero, member != 0)]
     rough = np.array([X[rows].sum(0, float) / len(rows) for rows in samples])
 
     def work(rows: slice) -> _Moments:
         return _moments(X[rows], member[:, rows], rough)
 
     moments = sum_over_blocks(work, X)
-    return list(map(np.array, _estimates(moments, rough, resolution)))
+    with single_threaded_blas():  # or its threads would spin on, and slow the next pass
+        return list(map(np.array, _estimates(moments, rough, resolution)))
 
 
 def _moments(X: AnyArray, member: AnyArray, rough: AnyArray) -> _Moments:
-    deviations = X - matmul(member.T, rough)  # zero for padding, which is in neither class
+    deviations = matmul(member.T, -rough)  # zero for padding, which is in neither class
+    deviations += X  # in place, on the host
     return _Moments(member.sum(1), matmul(member, deviations), matmul(deviations.T, deviations))
 
 

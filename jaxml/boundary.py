@@ -8,9 +8,12 @@ import jax
 import numpy as np
 
 from jaxml.arrays import AnyArray, float_type, is_jax, is_traced
+from jaxml.conversions import remember_each_precision
 from jaxml.forks import require_runtime
 
 T = TypeVar("T")
+
+remember_each_precision()  # before anything here switches to float64
 
 
 class Boundary:

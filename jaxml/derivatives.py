@@ -1,24 +1,27 @@
-"""`check_derivatives`: autodiff against hand-derived formulas and finite differences."""
+"""`check_derivatives` compares autodiff with hand-derived formulas and finite differences."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
 from jaxml.arrays import AnyArray
 from jaxml.boundary import eager_float64
-from jaxml.checks import as_arguments, as_floats, whole_number
+from jaxml.checks import as_arguments, as_floats, as_real, whole_number
+from jaxml.differences import Slopes, central_differences
+from jaxml.precision import epsilon, precision_of
 
 MAX_PARAMETERS = 2000
-_STEPS = 4.0 ** -np.arange(-8, 26)  # wide enough for parameters in any units
-_EPS = np.finfo(float).eps
-_ROUNDING = 1e-12  # of a sum's largest terms: some thousands of rounding errors
-_SETTLED = 1e-5  # two steps' slopes that agree this well are both past the error of truncation
-_DIFFERENCES = 1e-7  # what the best central difference may still miss by, about 1000 eps^⅔
+_LEAST_TOL = 1e-8  # the default in float64
+_TOL_POWER = 2 / 3  # eps to this power is the default in narrower types
+_ROUNDING_POWER = 0.75  # eps to this power allows for a sum of millions of terms
+_DIFFERENCES_POWER = 0.45  # eps to this power is well over what the best difference misses by
+_TELLING = 1e3  # a derivative shows a wrong factor if it is this many times its allowed error
+_NEARBY_PREFACE = "this point cannot tell, as a derivative is zero or lost in rounding; close by, "
 
 
 class DerivativeError(AssertionError, ValueError):
@@ -41,10 +44,13 @@ def check_derivatives(
     args: tuple[Any, ...] = (),
     grad: Callable[..., Any] | None = None,
     hessian: Callable[..., Any] | None = None,
-    tol: float = 1e-8,
+    tol: float | None = None,
     order: int = 2,
 ) -> Agreement:
     """Check the first and second derivatives of `loss(params, *args)`, in float64.
+
+    Where a derivative is zero, as at a minimum, it would hide a wrong sign or factor. So a second
+    point close by is then checked too.
 
     Args:
         loss: A JAX function with a scalar value.
@@ -52,11 +58,12 @@ def check_derivatives(
         args: Further arguments of `loss`, `grad` and `hessian`.
         grad: Your gradient, shaped like `at`.
         hessian: Your Hessian: square in the flattened parameters, or nested as `jax.hessian`'s.
-        tol: How far your formulas may be from autodiff, relative to each entry's scale.
+        tol: How far your formulas may be from autodiff, relative to each entry's scale. By
+            default it is 1e-8, or 2e-5 if the loss or a formula has float32 in it.
         order: 1 checks the gradient alone, for a `custom_vjp` with no second derivative.
 
     Raises:
-        DerivativeError: Naming the worst entry and both of its values.
+        DerivativeError: For each comparison that fails, with the worst entry and its two values.
 
     Example:
         >>> agreement = check_derivatives(lambda p: (p**3).sum(), [1, 2], grad=lambda p: 3 * p**2)
@@ -67,55 +74,196 @@ def check_derivatives(
         raise ValueError("order=1 leaves the Hessian unchecked; drop either order or hessian")
 
     def widened(leaf: AnyArray) -> AnyArray:
-        return np.asarray(leaf, float) if np.result_type(leaf).kind == "f" else leaf
+        is_float = jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
+        return np.asarray(leaf, float) if is_float else leaf
 
     with eager_float64(), np.errstate(all="ignore"):
-        at, args = jax.tree.map(widened, (as_floats(at, "at"), as_arguments(args)))
-        point, unravel = ravel_pytree(at)
-        if not 0 < point.size <= MAX_PARAMETERS:
+        at = jax.tree.map(widened, as_floats(at, "at"))
+        args = jax.tree.map(widened, as_arguments(args))
+        checker = _Checker(loss, at, args, grad, hessian, tol, order)
+        here = checker.check(checker.start)
+        _raise_faults(here)
+        if here.hides_factors:
+            _raise_faults(checker.check(checker.nearby(here)), _NEARBY_PREFACE)
+    return Agreement(**{field: float(found.gap.max()) for field, found in here.comparisons.items()})
+
+
+class _Comparison(NamedTuple):
+    """A derivative found in two ways. The arrays are (p,) for a gradient, (p, p) for a Hessian."""
+
+    autodiff: np.ndarray
+    other: np.ndarray
+    allowed: np.ndarray  # the largest gap that is no fault
+    source: str  # of `other`, with its verb
+
+    @property
+    def gap(self) -> np.ndarray:
+        return abs(self.autodiff - self.other)
+
+    def fault(self, names: list[str]) -> str | None:
+        """Describe the worst entry, if any is wrong."""
+        wrong = ~(self.gap <= self.allowed) | ~np.isfinite(self.gap)
+        if not wrong.any():
+            return None
+        worst = np.unravel_index(np.where(wrong, self.gap, 0).argmax(), wrong.shape)  # or a NaN
+        return (
+            f"the {'gradient' if wrong.ndim == 1 else 'Hessian'} differs in {wrong.sum()} of"
+            f" {wrong.size} entries; the worst is {', '.join(names[i] for i in worst)}: autodiff"
+            f" gives {self.autodiff[worst]:.10g}, {self.source} {self.other[worst]:.10g}"
+        )
+
+
+class _Findings(NamedTuple):
+    """All that was found at one point."""
+
+    comparisons: dict[str, _Comparison]  # by their fields in `Agreement`
+    faults: list[str]
+    reach: np.ndarray  # (p,): a move of each parameter that changes the loss by a little
+
+    @property
+    def hides_factors(self) -> bool:
+        """Say whether an entry of the gradient, or the whole Hessian, is too near zero to tell."""
+        for found in self.comparisons.values():
+            hidden = abs(found.autodiff) <= _TELLING * found.allowed
+            if hidden.any() if hidden.ndim == 1 else hidden.all():
+                return True
+        return False
+
+
+def _raise_faults(findings: _Findings, preface: str = "") -> None:
+    if findings.faults:
+        raise DerivativeError(preface + "\n".join(findings.faults))
+
+
+class _Checker:
+    """A loss and its derivatives, as functions of one vector of all the p parameters."""
+
+    def __init__(
+        self,
+        loss: Callable[..., AnyArray],
+        at: Any,
+        args: tuple[Any, ...],
+        grad: Callable[..., Any] | None,
+        hessian: Callable[..., Any] | None,
+        tol: float | None,
+        order: int,
+    ) -> None:
+        start, self.unravel = ravel_pytree(at)
+        if not 0 < start.size <= MAX_PARAMETERS:
             raise ValueError(
-                f"at has {point.size:,} entries; check from 1 to {MAX_PARAMETERS:,} at a time"
+                f"at has {start.size:,} entries; check from 1 to {MAX_PARAMETERS:,} at a time"
             )
-        names = _entry_names(at)
 
         def flat_loss(point: Array, args: Any) -> AnyArray:
-            return loss(unravel(point), *args)
+            return loss(self.unravel(point), *args)
 
-        value_and_grad = jax.jit(jax.value_and_grad(flat_loss))
-        value, g = map(np.asarray, value_and_grad(point, args))
+        def loss_and_gradient(point: Array, args: Any) -> Array:
+            value, gradient = jax.value_and_grad(flat_loss)(point, args)
+            return jnp.append(value, gradient)
+
+        def along_axis(point: Array, axis: int, values: Array, args: Any) -> Array:
+            return lax.map(lambda x: loss_and_gradient(point.at[axis].set(x), args), values)
+
+        self.start = np.asarray(start)
+        self.names = _entry_names(at)
+        self.args = args
+        self.grad_formula = grad
+        self.hessian_formula = hessian
+        self.tol = tol
+        self.order = order
+        self.precision = precision_of(loss_and_gradient, self.start, args)
+        self.loss_and_gradient = jax.jit(loss_and_gradient)
+        self.along_axis = jax.jit(along_axis)
+        self.hessian = jax.jit(jax.hessian(flat_loss))
+
+    def check(self, point: np.ndarray) -> _Findings:
+        """Make every comparison at one point."""
+        outputs = np.asarray(self.loss_and_gradient(point, self.args))
+        value, g = outputs[0], outputs[1:]
         if not np.isfinite(value):
             raise DerivativeError(f"the loss is {value} at this point")
-        H = np.full((len(g), len(g)), np.nan)
-        if order == 2:
-            try:
-                H = np.asarray(jax.jit(jax.hessian(flat_loss))(point, args))
-            except (TypeError, ValueError, NotImplementedError) as error:
-                raise ValueError("JAX cannot take this loss's Hessian; pass order=1") from error
-        differences, slack = _finite_differences(
-            lambda p: value_and_grad(p, args), np.asarray(point), np.c_[g, H]
-        )
-        H = H if order == 2 else np.nan_to_num(differences[:, 1:])  # only its size is needed
+        H = self._hessian(point) if self.order == 2 else np.zeros((len(g), len(g)))
+        differences = self._differences(point, _cancelling_terms(point, value, g, H))
+        if self.order == 1:
+            H = differences.estimate[:, 1:]  # only its size is needed
 
-        curvature, source = np.nan_to_num(abs(np.diag(H))), "finite differences give"
-        # A gradient near zero is a sum of larger terms, whose rounding it keeps.
-        terms = np.sqrt(curvature * abs(value)) + np.nan_to_num(abs(H)) @ abs(np.asarray(point))
+        terms = _cancelling_terms(point, value, g, H)[1:]
+        curvature = np.nan_to_num(abs(np.diag(H)))
         scale = abs(H) + np.sqrt(np.outer(curvature, curvature))
-        compare_grad = partial(_compare, "gradient", names, g)
-        compare_hessian = partial(_compare, "Hessian", names, H)
 
-        leeway = slack[:, 0] + _ROUNDING * terms
-        found = {"grad_differences": compare_grad(source, differences[:, 0], leeway)}
-        if order == 2:
-            leeway = slack[:, 1:] + _DIFFERENCES * scale
-            found["hessian_differences"] = compare_hessian(source, differences[:, 1:], leeway)
-        if grad is not None:
-            given = np.asarray(ravel_pytree(as_floats(grad(at, *args), "grad"))[0])
-            leeway = tol * abs(g) + _ROUNDING * terms
-            found["grad_formula"] = compare_grad("your formula gives", given, leeway)
-        if hessian is not None:
-            given = _as_matrix(as_floats(hessian(at, *args), "hessian"), at)
-            found["hessian_formula"] = compare_hessian("your formula gives", given, tol * scale)
-    return Agreement(**found)
+        eps = self.precision.arithmetic
+        source = "finite differences give"
+        allowed = differences.error[:, 0] + eps**_DIFFERENCES_POWER * abs(g)
+        allowed += eps**_ROUNDING_POWER * terms
+        found = {"grad_differences": _Comparison(g, differences.estimate[:, 0], allowed, source)}
+        if self.order == 2:
+            estimate = differences.estimate[:, 1:].T
+            allowed = differences.error[:, 1:].T + eps**_DIFFERENCES_POWER * scale
+            found["hessian_differences"] = _Comparison(H, estimate, allowed, source)
+
+        faults = []
+        params = jax.tree.map(np.array, self.unravel(point))
+        for field, formula, flatten, autodiff, size, cancelled in (
+            ("grad_formula", self.grad_formula, _as_vector, g, abs(g), terms),
+            ("hessian_formula", self.hessian_formula, _as_matrix, H, scale, 0),
+        ):
+            if formula is None:
+                continue
+            given = formula(params, *self.args)
+            eps = max(self.precision.data, epsilon(jax.tree.leaves(given)))
+            tol = max(_LEAST_TOL, eps**_TOL_POWER) if self.tol is None else self.tol
+            allowed = tol * size + eps**_ROUNDING_POWER * cancelled
+            try:
+                flat = flatten(given, params)
+            except DerivativeError as error:
+                faults.append(str(error))
+            else:
+                found[field] = _Comparison(autodiff, flat, allowed, "your formula gives")
+        faults.extend(filter(None, (each.fault(self.names) for each in found.values())))
+        return _Findings(found, faults, reach=differences.reach[:, 0])
+
+    def nearby(self, here: _Findings) -> np.ndarray:
+        """Choose a point close to the start, in a random direction, where the loss is finite."""
+        rng = np.random.default_rng(0)
+        direction = rng.choice([-1, 1], len(self.start)) * rng.uniform(0.5, 1, len(self.start))
+
+        def kept_symmetric(leaf: Array, move: Array) -> Array:
+            """A formula for a covariance need not hold for a matrix that is not symmetric."""
+            is_symmetric = leaf.ndim >= 2 and np.array_equal(leaf, leaf.mT)
+            return jnp.triu(move) + jnp.triu(move, 1).mT if is_symmetric else move
+
+        moves = self.unravel(here.reach * direction)
+        move = ravel_pytree(jax.tree.map(kept_symmetric, self.unravel(self.start), moves))[0]
+        point = self.start + np.asarray(move)
+        return point if np.isfinite(self.loss_and_gradient(point, self.args)[0]) else self.start
+
+    def _hessian(self, point: np.ndarray) -> np.ndarray:
+        try:
+            return np.asarray(self.hessian(point, self.args))
+        except (TypeError, ValueError, NotImplementedError) as error:
+            raise ValueError("JAX cannot take this loss's Hessian; pass order=1") from error
+
+    def _differences(self, point: np.ndarray, terms: np.ndarray) -> Slopes:
+        """Differentiate the loss and its gradient in each parameter. The arrays are (p, 1 + p)."""
+
+        def along(axis: int) -> Slopes:
+            def outputs(values: np.ndarray) -> np.ndarray:
+                return np.asarray(self.along_axis(point, axis, values, self.args))
+
+            return central_differences(outputs, point[axis], self.precision.arithmetic, terms)
+
+        return Slopes(*np.stack([along(axis) for axis in range(len(point))], axis=1))
+
+
+def _cancelling_terms(point: np.ndarray, value: float, g: np.ndarray, H: np.ndarray) -> np.ndarray:
+    """Estimate the terms whose rounding the loss and its gradient keep, (1 + p,).
+
+    A gradient near zero is a sum of larger terms. For least squares they are about √(H × loss).
+    Rounding the parameters adds their size times the next derivative.
+    """
+    g = np.nan_to_num(abs(g), posinf=0)
+    H = np.nan_to_num(abs(H), posinf=0)
+    return np.r_[g @ abs(point), np.sqrt(np.diag(H) * abs(value)) + H @ abs(point)]
 
 
 def _entry_names(tree: Any) -> list[str]:
@@ -126,57 +274,54 @@ def _entry_names(tree: Any) -> list[str]:
     ]
 
 
-def _as_matrix(hessian: Any, at: Any) -> np.ndarray:
-    blocks, sizes = jax.tree.leaves(hessian), [leaf.size for leaf in jax.tree.leaves(at)]
-    if len(blocks) == 1:
-        is_whole = blocks[0].size == sum(sizes) ** 2
-        return np.reshape(blocks[0], (sum(sizes), -1)) if is_whole else blocks[0]
-    if len(blocks) != len(sizes) ** 2:
-        raise DerivativeError(
-            "your Hessian must be one square matrix, or nested as jax.hessian's is"
-        )
-    remaining = iter(blocks)
-    return np.block([[np.reshape(next(remaining), (a, b)) for b in sizes] for a in sizes])
+def _matching_parts(given: Any, params: Any, what: str) -> list[Any]:
+    """Return the part of `given` that stands where each leaf of `params` does.
 
-
-def _finite_differences(
-    value_and_grad: Callable[[Array], Any], point: np.ndarray, expected: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Central differences of the loss and its gradient, a row per parameter, and their errors.
-
-    No one step suits all units. Of the steps that agree with the next smaller one, each entry
-    takes the step that comes closest to `expected`.
+    Lists and tuples may stand for each other. `what` names `given` in an error.
     """
-    estimates, errors = np.empty_like(expected), np.empty_like(expected)
-    for j, unit in enumerate(np.eye(len(point))):
-        steps = _STEPS[:, None] * max(abs(point[j]), 1)
-        ahead, behind = (
-            np.array([np.hstack(value_and_grad(point + sign * step * unit)) for step in steps])
-            for sign in (1, -1)
-        )
-        slopes = (ahead - behind) / (2 * steps)
-        error = abs(np.diff(slopes, axis=0)) + (_EPS * (abs(ahead) + abs(behind)) / steps)[1:]
-        error, slopes = np.nan_to_num(error, nan=np.inf, posinf=np.inf), slopes[1:]
-        settled = error <= np.maximum(1e3 * error.min(0), _SETTLED * abs(slopes))
-        miss = np.where(settled, abs(slopes - np.nan_to_num(expected[j])) - 10 * error, np.inf)
-        closest = np.nan_to_num(miss, nan=np.inf).argmin(0)
-        best = np.where(np.isfinite(expected[j]), closest, error.argmin(0))
-        estimates[j], errors[j] = (np.take_along_axis(a, best[None], 0)[0] for a in (slopes, error))
-    return estimates, 10 * errors + _DIFFERENCES * abs(estimates)
-
-
-def _compare(
-    what: str, names: list[str], auto: np.ndarray, source: str, other: np.ndarray, slack: np.ndarray
-) -> float:
-    if other.shape != auto.shape:
-        raise DerivativeError(f"the {what} has shape {auto.shape}, but {source} {other.shape}")
-    gap = abs(auto - other)
-    wrong = ~(gap <= slack) | ~np.isfinite(gap)
-    if wrong.any():
-        worst = np.unravel_index(np.where(wrong, gap, 0).argmax(), gap.shape)  # NaN counts as worst
+    if isinstance(params, np.ndarray):
+        return [given]
+    children, node = jax.tree.flatten(params, is_leaf=lambda child: child is not params)
+    try:
+        if isinstance(params, list | tuple) and not isinstance(given, Mapping):
+            pairs = list(zip(given, children, strict=True))
+        else:
+            pairs = list(zip(node.flatten_up_to(given), children, strict=True))
+    except (TypeError, ValueError):
         raise DerivativeError(
-            f"the {what} differs in {wrong.sum()} of {wrong.size} entries; the worst is"
-            f" {', '.join(names[i] for i in worst)}: autodiff gives {auto[worst]:.10g},"
-            f" {source} {other[worst]:.10g}"
-        )
-    return float(gap.max())
+            f"{what} has the structure {jax.tree.structure(given)}, where the parameters have"
+            f" {jax.tree.structure(params)}"
+        ) from None
+    return [leaf for part, child in pairs for leaf in _matching_parts(part, child, what)]
+
+
+def _as_rows(given: Any, params: Any, leading: tuple[int, ...], what: str) -> np.ndarray:
+    """Flatten a pytree like `params` whose leaves have `leading` axes, to (their size, p)."""
+    blocks = []
+    parts = _matching_parts(given, params, what)
+    for part, (path, leaf) in zip(parts, jax.tree.leaves_with_path(params), strict=True):
+        block = np.asarray(as_real(what, part), float)
+        if block.shape != leading + leaf.shape:
+            raise DerivativeError(
+                f"{what} has shape {block.shape} for params{jax.tree_util.keystr(path)}, and"
+                f" should have {leading + leaf.shape}"
+            )
+        blocks.append(block.reshape(np.prod(leading, dtype=int), leaf.size))
+    return np.hstack(blocks)
+
+
+def _as_vector(gradient: Any, params: Any) -> np.ndarray:
+    """Flatten a gradient that is shaped like `params`, to (p,)."""
+    return _as_rows(gradient, params, (), "your gradient")[0]
+
+
+def _as_matrix(hessian: Any, params: Any) -> np.ndarray:
+    """Return a Hessian as (p, p), whether it is that already or nested as `jax.hessian`'s is."""
+    leaves = jax.tree.leaves(params)
+    size = sum(leaf.size for leaf in leaves)
+    whole = as_floats(hessian, "your Hessian")
+    if getattr(whole, "shape", None) == (size, size):
+        return np.asarray(whole, float)
+    parts = _matching_parts(hessian, params, "your Hessian")
+    pairs = zip(parts, leaves, strict=True)
+    return np.vstack([_as_rows(part, params, leaf.shape, "your Hessian") for part, leaf in pairs])

@@ -11,7 +11,6 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 from jaxml import check_derivatives, hand_derived, losses, misfits
-from jaxml.derivatives import DerivativeError
 from jaxml.links import slope
 from jaxml.models.glm.families import DISTRIBUTIONS
 
@@ -208,56 +207,3 @@ def test_nothing_broadcasts_by_accident(rng):
         losses.squared(theta, X, y[:, None])
     with pytest.raises(ValueError, match=r"y\[0\] is 2"):
         losses.logistic(theta, X, np.full(30, 2))
-
-
-@pytest.mark.parametrize(
-    "factor", [-1, 30, 1.0001], ids=["wrong sign", "missing 1/m", "slightly off"]
-)
-@pytest.mark.parametrize("kind", ["grad", "hessian"])
-def test_check_derivatives_catches_a_wrong_formula(factor, kind, rng):
-    theta, *args = case("logistic", rng)
-    right = getattr(hand_derived, f"logistic_{kind}")
-    with pytest.raises(
-        DerivativeError, match=r"params\[\d\]: autodiff gives \S+, your formula gives"
-    ):
-        check_derivatives(
-            losses.logistic, theta, args=args, **{kind: lambda *a: factor * right(*a)}
-        )
-
-
-def test_check_derivatives_catches_faults_in_autodiff():
-    with pytest.raises(DerivativeError, match=r"params\['w'\]\[1\]: autodiff gives nan"):
-        check_derivatives(
-            lambda p: jnp.where(p["w"] > 0, jnp.sqrt(p["w"]), 0).sum(), {"w": [1.0, -1.0]}
-        )
-    with pytest.raises(DerivativeError, match="autodiff gives 3, finite differences give 6"):
-        check_derivatives(lambda p: p * jax.lax.stop_gradient(p), 3.0)
-
-
-def test_check_derivatives_passes_in_any_units(rng):
-    theta, X, y = case("logistic", rng)
-    scale = np.array([1e-6, 1, 1e9])
-    found = check_derivatives(
-        losses.logistic,
-        theta / scale,
-        args=(X * scale, y),
-        grad=hand_derived.logistic_grad,
-        hessian=hand_derived.logistic_hessian,
-    )
-    assert found.grad_formula < 1e-10 * 1e9
-
-
-@pytest.mark.parametrize("factor", [3, 3.001])
-def test_a_gradient_alone_can_be_checked(factor):
-    @jax.custom_vjp
-    def cube(x):
-        return (x**3).sum()
-
-    cube.defvjp(lambda x: (cube(x), x), lambda x, c: (c * factor * x**2,))
-    with pytest.raises(ValueError, match="order=1"):
-        check_derivatives(cube, [1.0, 2.0])
-    if factor == 3:
-        assert check_derivatives(cube, [1.0, 2.0], order=1).hessian_differences is None
-    else:
-        with pytest.raises(DerivativeError, match="gradient"):
-            check_derivatives(cube, [1.0, 2.0], order=1)

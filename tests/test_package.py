@@ -26,9 +26,11 @@ CALLS = {
     "loss": lambda y: jaxml.losses.squared(y[:1], y[:, None], y),
 }
 LAYERS = [
-    {"forks", "labels", "units"},
+    {"conversions", "forks", "labels", "units"},
     {"arrays", "checks", "boundary", "padding"},
-    {"status", "threads", "features", "hand_derived", "derivatives", "linalg", "fingerprints"},
+    {"status", "threads", "features", "hand_derived", "linalg", "fingerprints"},
+    {"differences", "precision"},
+    {"derivatives"},
     {"links", "misfits"},
     {"optimize", "losses"},
     {"io", "models", "smoothing"},

@@ -100,12 +100,20 @@ def solve_positive(matrix: Array, vector: Array) -> tuple[Array, Array]:
 
 
 eigh = unbatched(lambda matrix: tuple(jnp.linalg.eigh(matrix)))
-_inverse = unbatched(jnp.linalg.inv)
 
 
 @jax.custom_jvp
-def inverse(matrix: Array) -> Array:
-    return _inverse(matrix)
+def pseudo_inverse(matrix: Array) -> Array:
+    """Invert a symmetric matrix, leaving out the directions in which it is zero to rounding.
+
+    It is first scaled to a unit diagonal, so that units do not decide which directions those are.
+    """
+    diagonal = abs(jnp.diag(matrix))
+    scale = jnp.sqrt(jnp.where(diagonal > 0, diagonal, 1))
+    eigenvalues, axes = eigh(matrix / jnp.outer(scale, scale))
+    is_flat = abs(eigenvalues) <= jnp.finfo(matrix.dtype).eps ** SINGULAR
+    axes = axes / scale[:, None]
+    return matmul(axes * jnp.where(is_flat, 0, 1 / eigenvalues), axes.T)
 
 
-inverse.defjvps(lambda change, result, _: -matmul(matmul(result, change), result))
+pseudo_inverse.defjvps(lambda change, result, _: -matmul(matmul(result, change), result))

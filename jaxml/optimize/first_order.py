@@ -13,11 +13,12 @@ from jax import Array, lax
 from jax.scipy.sparse.linalg import cg
 from jax.typing import DTypeLike
 
-from jaxml.optimize import newton, stopping
+from jaxml.optimize import kinks, newton, stopping
 from jaxml.status import Status, first_status
 
 _DENSE_UP_TO = 256  # parameters; past that the Newton step comes from conjugate gradients
 _CG_TOL, _CG_STEPS = 1e-3, 200  # only that step's length matters, so three digits are plenty
+_BOUNCES = 16  # steps' lengths: a solver that bounces about a kink stays this near to it
 
 
 class State(NamedTuple):
@@ -28,6 +29,7 @@ class State(NamedTuple):
     step: Array  # the Newton step at the last check
     plain: Array  # whether the Hessian there is known to be positive definite
     next_check: Array
+    progress: kinks.Progress
     steps: Array
     status: Array
 
@@ -51,7 +53,18 @@ def optax_step(
 
 def begin(start: Array, solver_state: Any) -> State:
     zeros, no, zero = jnp.zeros_like(start), jnp.bool_(False), jnp.int32(0)
-    return State(start, solver_state, zeros, no, zeros, no, zero, zero, jnp.int32(Status.RUNNING))
+    return State(
+        params=start,
+        solver_state=solver_state,
+        peak=zeros,
+        was_plain=no,
+        step=zeros,
+        plain=no,
+        next_check=zero,
+        progress=kinks.no_progress(start.dtype),
+        steps=zero,
+        status=jnp.int32(Status.RUNNING),
+    )
 
 
 def default_tol(dtype: DTypeLike) -> float:
@@ -81,10 +94,19 @@ def advance(
         return at_minimum, checked._replace(next_check=state.steps + state.steps // 8 + 1)
 
     at_minimum, state = lax.cond(due, check, lambda: (jnp.bool_(False), state))
+    progress, level = kinks.record(state.progress, value, state.steps, last, rule.tol)
+    if _has_schedule(solver_state):  # a lower learning rate may be still to come
+        level &= last
+    reach = _BOUNCES * jnp.linalg.norm(params - state.params)
+    reach += jnp.sqrt(rule.tol) * _size(state.params, start)
+    stalled = lax.cond(
+        level, lambda: kinks.is_near(loss, state.params, reach), lambda: jnp.bool_(False)
+    )
     status = first_status(
         (~jnp.isfinite(value), Status.NOT_FINITE),
         (at_minimum, Status.CONVERGED),
         (~jnp.isfinite(params).all(), Status.NOT_FINITE),
+        (stalled, Status.STALLED),
         (last, Status.MAX_STEPS),
         otherwise=Status.RUNNING,
     )
@@ -92,9 +114,20 @@ def advance(
     return state._replace(
         params=jnp.where(running, params, state.params),
         solver_state=solver_state,
+        progress=progress,
         steps=state.steps + running,
         status=status,
     )
+
+
+def _has_schedule(solver_state: Any) -> bool:
+    import optax
+
+    def is_schedule(node: Any) -> bool:
+        kinds = optax.ScaleByScheduleState, optax.InjectStatefulHyperparamsState
+        return isinstance(node, kinds)
+
+    return any(map(is_schedule, jax.tree.leaves(solver_state, is_schedule)))
 
 
 def _check(

@@ -248,10 +248,13 @@ def _minimize(
 def differentiable_minimum(
     gradient: Callable[[Array], Array], params: Array, found: Array
 ) -> Array:
-    """`params`, with the derivative that keeps `gradient` zero; NaN if it was not `found`."""
+    """`params`, with the derivative that keeps `gradient` zero; NaN if it was not `found`.
+
+    Along a flat direction the minimum is not unique, and the derivative holds it still.
+    """
 
     def solve(hessian_times: Callable[[Array], Array], b: Array) -> Array:
         hessian = jnp.where(found, jax.jacfwd(hessian_times)(b), np.nan)
-        return matmul(linalg.inverse(hessian), b)
+        return matmul(linalg.pseudo_inverse(hessian), b)
 
     return lax.custom_root(gradient, lax.stop_gradient(params), lambda _, params: params, solve)

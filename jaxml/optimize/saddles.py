@@ -36,10 +36,17 @@ def is_saddle(
         nearest = jnp.finfo(params.dtype).eps ** 0.5 * jnp.where(size > 0, size, 1)
         (value, grad), linear = jax.linearize(jax.value_and_grad(loss), params)
         flattest = partial(_flattest, lambda vector: linear(vector)[1])
-        flat = nearest * lax.map(flattest, _starts(params))
-        # What the tolerance leaves of the descent, and rounding, are not signs of a saddle.
-        rounding = _ROUNDINGS * jnp.finfo(value.dtype).eps * abs(value)
-        noise = _PAST * abs(jnp.sum(grad * step)) + rounding
+        directions, curvatures = lax.map(flattest, _starts(params))
+        flat = nearest * directions
+        # The terms that cancel in the gradient are about this large, as in least squares.
+        steepness = jnp.sqrt(curvatures.max() * abs(value))
+
+        def noise(point: Array) -> Array:
+            """What the tolerance leaves of the descent, and rounding, which grows with `point`."""
+            terms = abs(value) + steepness * jnp.linalg.norm(point)
+            rounding = _ROUNDINGS * jnp.finfo(value.dtype).eps * terms
+            return _PAST * abs(jnp.sum(grad * step)) + rounding
+
         rays = jnp.concatenate([_PAST * step[None], flat, -flat])
         return lax.map(lambda ray: _falls(loss, params, value, noise, ray), rays).any()
 
@@ -52,8 +59,11 @@ def _starts(params: Array) -> Array:
     return jnp.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True), params.dtype)
 
 
-def _flattest(hessian_times: Callable[[Array], Array], vector: Array) -> Array:
-    """The part of a unit vector with the least curvature, by Lanczos's method."""
+def _flattest(hessian_times: Callable[[Array], Array], vector: Array) -> tuple[Array, Array]:
+    """Find the part of a unit vector with the least curvature, by Lanczos's method.
+
+    The largest curvature that it meets on the way is returned too.
+    """
     count, eps = min(len(vector), _LANCZOS_STEPS), jnp.finfo(vector.dtype).eps
 
     def extend(carry: tuple[Array, Array], k: Array) -> tuple[tuple[Array, Array], Array]:
@@ -69,18 +79,24 @@ def _flattest(hessian_times: Callable[[Array], Array], vector: Array) -> Array:
     (basis, _), images = lax.scan(extend, (empty, vector), jnp.arange(count))
     projected = matmul(basis, images.T)
     unused = jnp.diag(~basis.any(1)) * (abs(projected).sum() + jnp.finfo(vector.dtype).tiny)
-    return matmul(linalg.eigh(projected + unused)[1][:, 0], basis)
+    return matmul(linalg.eigh(projected + unused)[1][:, 0], basis), abs(projected).max()
 
 
 def _falls(
-    loss: Callable[[Array], Array], params: Array, value: Array, noise: Array, ray: Array
+    loss: Callable[[Array], Array],
+    params: Array,
+    value: Array,
+    noise: Callable[[Array], Array],
+    ray: Array,
 ) -> Array:
     """Is the first steady trend along the ray a concave fall?"""
 
     def further(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         rung, last, run = state
-        change = loss(params + 2.0**rung * ray) - value
-        steady = (abs(last) > noise) & (change / last > jnp.where(last < 0, _CONCAVE, _RISING))
+        point = params + 2.0**rung * ray
+        change = loss(point) - value
+        least_growth = jnp.where(last < 0, _CONCAVE, _RISING)
+        steady = (abs(last) > noise(point)) & (change / last > least_growth)
         return rung + 1, change, jnp.where(steady, run + 1, 0)
 
     zero = jnp.zeros_like(value)

@@ -20,6 +20,8 @@ _STEADY = 0.9  # near a minimum each step is far shorter than the last; these ar
 _FADING = 0.7  # on a tail like e⁻ᶿ, each step gains 1/e of what the last one did
 NEGLIGIBLE = 0.6  # eps to this power is well over rounding, and well under any tolerance
 _PATIENCE = 3  # steps that drift, before that counts
+_CUT_SHORT = 0.03  # Newton's step on a smooth loss is seldom cut to this share, time after time
+_FUTILE = 1e-4  # a share of the loss that is not worth the steps that are left
 
 
 class Rule(NamedTuple):
@@ -73,6 +75,14 @@ def _drift(old: "State", new: "State", steady: Array) -> tuple[Array, Array]:
     return jnp.where(idle & (growing | fading), old.drifting + 1, 0), growing
 
 
+def _is_jammed(old: "State", new: "State", rule: Rule) -> Array:
+    """Say whether a kink cut the step so short that the steps left would gain next to nothing."""
+    value = new.here.value
+    to_come = (old.here.value - value) * (rule.max_steps - new.steps)
+    futile = to_come <= _FUTILE * jnp.minimum(abs(value), new.start_value - value)
+    return (old.length < _CUT_SHORT) & futile
+
+
 def judged(old: "State", new: "State", trusted: Array, rule: Rule) -> "State":
     """`new`, with its status. `trusted` says that a small step from it would show a minimum."""
     steady = (old.steps >= 0) & (norm(new.peak, new.step) >= _STEADY * norm(new.peak, old.step))
@@ -82,8 +92,10 @@ def judged(old: "State", new: "State", trusted: Array, rule: Rule) -> "State":
     converged = trusted & (_is_small(new, rule) | only_noise)
     if rule.flatness is None:
         drifting, growing = _drift(old, new, steady)
+        jammed = _is_jammed(old, new, rule)
+        drifting = jnp.where(jammed, old.drifting + 1, drifting)
         lost = drifting >= _PATIENCE
-        cases = [(lost & growing, Status.DIVERGED), (lost, Status.STALLED)]
+        cases = [(lost & growing & ~jammed, Status.DIVERGED), (lost, Status.STALLED)]
     else:
         drifting, cases = old.drifting, [(~new.plain, Status.SINGULAR)]
     status = first_status(

@@ -6,6 +6,7 @@ import numpy as np
 import optax
 import pytest
 from numpy.testing import assert_allclose
+from scipy.optimize import linprog
 
 from jaxml import Status, hand_derived, losses, minimize
 from jaxml.optimize import loop
@@ -246,3 +247,63 @@ def test_an_equinox_module_with_aux(solver, rng, x64):
     assert_allclose([best.params.slope, best.aux["worst"]], [0.7, 0], atol=1e-6)
     with pytest.raises(ValueError, match="has_aux"):
         minimize(loss, start, args=(x, x))
+
+
+def softmax_loss(params, X, classes, ridge):
+    log_shares = jax.nn.log_softmax(X @ params["weights"] + params["biases"])
+    return -(log_shares * classes).sum(1).mean() + ridge * (params["weights"] ** 2).sum()
+
+
+def three_classes(rng):
+    X = rng.normal(size=(200, 3))
+    scores = X @ rng.normal(size=(3, 3)) + rng.gumbel(size=(200, 3))
+    return X, np.eye(3)[scores.argmax(1)]
+
+
+NO_WEIGHTS = {"weights": np.zeros((3, 3)), "biases": np.zeros(3)}
+
+
+@pytest.mark.parametrize("solver", ["newton", LBFGS], ids=["newton", "lbfgs"])
+def test_a_flat_direction_of_a_convex_loss_is_no_saddle(solver, rng):
+    for ridge in [0.0, 0.01] * 15:
+        args = *three_classes(rng), ridge
+        assert minimize(softmax_loss, NO_WEIGHTS, solver, args=args).converged
+
+
+def test_a_minimum_with_a_flat_direction_is_differentiable(rng, x64):
+    X, classes = three_classes(rng)
+
+    @jax.jit
+    def held_out(ridge):
+        fit = minimize(softmax_loss, NO_WEIGHTS, args=(X[:100], classes[:100], ridge))
+        return softmax_loss(fit.params, X[100:], classes[100:], 0)
+
+    slope = (held_out(0.01 + 1e-6) - held_out(0.01 - 1e-6)) / 2e-6
+    assert_allclose(jax.grad(held_out)(0.01), slope, rtol=1e-6)
+
+
+def quantile_loss(theta, X, y, level):
+    residuals = y - X @ theta
+    return jnp.maximum(level * residuals, (level - 1) * residuals).mean()
+
+
+@pytest.mark.parametrize(
+    ("solver", "most_steps", "gap"),
+    [
+        ("newton", 200, 1e-3),
+        (LBFGS, 1100, 1e-5),
+        (optax.adam(0.05), 5000, 3e-3),
+        (optax.adam(optax.cosine_decay_schedule(0.05, 3000)), 10_000, 1e-6),
+    ],
+    ids=["newton", "lbfgs", "adam", "schedule"],
+)
+def test_a_kink_stalls_at_the_minimum(solver, most_steps, gap, rng):
+    for level in (0.5, 0.5, 0.8, 0.1):
+        X = np.c_[np.ones(100), rng.normal(size=(100, 2))]
+        y = X @ [1, 2, 3] + rng.normal(size=100)
+        result = minimize(quantile_loss, np.zeros(3), solver, args=(X, y, level))
+        # The dual of quantile regression is a linear program.
+        dual = linprog(-y, A_eq=X.T, b_eq=np.zeros(3), bounds=(level - 1, level))
+        assert result.status == Status.STALLED
+        assert result.steps <= most_steps
+        assert result.value == pytest.approx(-dual.fun / 100, abs=gap)

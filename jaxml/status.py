@@ -23,6 +23,7 @@ class Status(IntEnum):
     SEPARATED = 8
     INVALID_DATA = 9
     SADDLE = 10
+    BOUNDARY = 11
 
 
 # The data admit no fit, however hard a solver tries.
@@ -39,6 +40,7 @@ MESSAGES = {
     Status.SEPARATED: "the outcomes are separated, so some coefficients are infinite",
     Status.INVALID_DATA: "the data are not finite, or are out of range",
     Status.SADDLE: "the gradient vanishes, but the loss is lower close by; start elsewhere",
+    Status.BOUNDARY: "the likelihood is highest where some mean is at the edge of its range",
 }
 
 

@@ -7,7 +7,7 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
-from scipy import special, stats
+from scipy import optimize, special, stats
 from statsmodels.genmod.families import Binomial, Gamma, Gaussian, NegativeBinomial, Poisson, links
 
 from jaxml import FitError, Status, fit_glm
@@ -233,3 +233,75 @@ def test_a_batch_has_members_and_a_table(frame, rng):
     assert_allclose(
         fits.residuals(frame, Y, offset=0.5)[1, 2], alone.residuals(frame, Y[1, 2]), atol=1e-8
     )
+
+
+def test_the_higher_of_two_peaks_in_alpha_is_found():
+    counts, means = [0, 3, 60, 1000, 1010, 990], np.repeat([21, 1000], 3)
+    best = optimize.minimize_scalar(
+        lambda alpha: -stats.nbinom.logpmf(counts, 1 / alpha, 1 / (1 + alpha * means)).sum(), (1, 2)
+    )
+    fit = fit_glm([0, 0, 0, 1, 1, 1], counts, "negative_binomial")
+    assert_allclose([fit.dispersion, fit.log_likelihood], [best.x, -best.fun], rtol=1e-6)
+    assert fit.log_likelihood == pytest.approx(-35.75, abs=0.005)
+
+
+@pytest.mark.parametrize(("groups", "size"), [(2, 3), (3, 2)])
+def test_alpha_of_small_groups_beats_a_grid_search(groups, size, rng):
+    """At any α, the best mean of a group is its average."""
+    shape = 500, groups, 1
+    mean, alpha = 10 ** rng.uniform(0.5, 4, shape), 10 ** rng.uniform(-5, 0.5, shape)
+    counts = rng.poisson(rng.gamma(1 / alpha, alpha * mean, (500, groups, size)))
+    counts = counts[counts.any(-1).all(-1)]
+    grid = np.logspace(-7, 2, 300)[:, None, None, None]
+    success = 1 / (1 + grid * counts.mean(-1, keepdims=True))
+    best = stats.nbinom.logpmf(counts, 1 / grid, success).sum((2, 3)).max(0)
+    X = np.eye(groups)[:, 1:].repeat(size, 0)
+    fit = fit_glm(X, counts.reshape(len(counts), -1), "negative_binomial")
+    assert fit.converged.all()
+    assert (fit.log_likelihood > best - 1e-5).all()
+
+
+def best_in_range(x, y, family, link):
+    """The best η at the two ends of x, by a bounded search; and whether one is at its bound."""
+    share = (x - x.min()) / np.ptp(x)
+
+    def loss(ends):
+        mean = ends[0] + (ends[1] - ends[0]) * share
+        mean = np.exp(mean) if link == "log" else mean
+        if family == "logistic":
+            return -stats.bernoulli.logpmf(y, mean).sum()
+        return (mean - y * np.log(mean) if family == "poisson" else np.log(mean) + y / mean).sum()
+
+    bounds = (-20, -1e-9) if link == "log" else (1e-9, 1 - 1e-9 if family == "logistic" else 50)
+    start = np.full(2, -0.5 if link == "log" else 0.5)
+    options = {"ftol": 1e-15, "gtol": 1e-9}
+    ends = optimize.minimize(loss, start, bounds=[bounds] * 2, options=options).x
+    return ends, (abs(ends[:, None] - bounds) < 1e-6).any()
+
+
+@pytest.mark.parametrize(
+    ("family", "link"),
+    [("logistic", "log"), ("logistic", "identity"), ("poisson", "identity"), ("gamma", "identity")],
+)
+def test_an_optimum_at_the_edge_of_the_range_says_so(family, link, rng):
+    x = rng.random((20, 60))
+    y = {
+        "logistic": rng.random(x.shape) < 0.05 + 0.9 * x,
+        "poisson": rng.poisson(0.1 + 4 * x),
+        "gamma": rng.gamma(0.7, 0.05 + 3 * x),
+    }[family]
+    fits = fit_glm(x[..., None], y, family, link=link)
+    for own_x, own_y, fit in zip(x, y, fits, strict=True):
+        ends, at_edge = best_in_range(own_x, own_y, family, link)
+        assert fit.status == (Status.BOUNDARY if at_edge else Status.CONVERGED)
+        if not at_edge:
+            assert np.isfinite(fit.deviance)
+            eta = fit.params[0] + fit.params[1] * np.array([own_x.min(), own_x.max()])
+            assert_allclose(eta, ends, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("rows", [60, 2**19])
+def test_a_single_fit_at_the_edge_is_refused(rows, rng):
+    x = rng.random(rows)
+    with pytest.raises(FitError, match=r"edge of its range.*default link"):
+        fit_glm(x, rng.random(rows) < 2 * x, "logistic", link="log")

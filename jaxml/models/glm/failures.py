@@ -40,11 +40,16 @@ def explain(
             f" {', '.join(np.array(columns)[found.columns])}, so the coefficients are infinite; set"
             " l2 > 0, or drop or merge those columns"
         )
+    if status == Status.BOUNDARY:
+        return FitError(
+            f"{MESSAGES[status]}, as the {model.likelihood.link.name} link does not keep it inside;"
+            " the standard errors would not hold there, so use the default link"
+        )
     remedy = "check the data's scale and the offset"
     if solver.method != "newton":
         remedy = "lower the learning rate"
     elif not model.likelihood.is_convex or model.likelihood.link.name == "inverse":
-        remedy = "the best mean may lie at the edge of its range, so try the default link"
+        remedy = "this link can give an impossible mean, so try the default link"
     return FitError(f"the fit failed: {MESSAGES[status]}; {remedy}")
 
 

@@ -26,7 +26,7 @@ class Distribution(NamedTuple):
         log_base: The rest of the log-likelihood, which is log_base - w ℓ / φ; from (y, w, φ, α).
         links: The first is the default.
         canonical: The link under which ℓ″ is its own expectation.
-        convex: Other links under which ℓ″ > 0. Under the rest, Newton's method uses E[ℓ″].
+        convex: Other links under which ℓ″ > 0.
         dispersion: φ, or None if it is a parameter.
     """
 

@@ -19,6 +19,8 @@ from jaxml.links import slope
 from jaxml.models.glm.families import Likelihood
 from jaxml.optimize.newton import Derivatives
 
+_LEAST_CURVATURE = 0.1  # as a share of E[ℓ″]; the steps near a minimum shrink about this fast
+
 
 class Model(NamedTuple):
     """What is known before compiling."""
@@ -57,11 +59,23 @@ class Problem(NamedTuple, Generic[A]):
 def terms(
     model: Model, orders: tuple[int, ...], eta: Array, problem: Problem[Array]
 ) -> list[Array]:
-    """w c times those derivatives of ℓ, for each example; zero where it has no weight."""
+    """Return w c times those derivatives of ℓ, for each example; zero where it has no weight.
+
+    Where ℓ need not be convex, ℓ″ is held above a share of E[ℓ″]. E[ℓ″] alone, which is Fisher's
+    scoring, can overshoot for ever. It does grow without bound at the edge of the mean's range,
+    which keeps the steps from jamming there.
+    """
     likelihood, rows = model.likelihood, problem.examples
     loss = partial(likelihood.misfit, y=rows.y, alpha=problem.dispersion)
-    expected = partial(likelihood.expected_curvature, alpha=problem.dispersion)
-    derivatives = loss, slope(loss), slope(slope(loss)) if likelihood.is_convex else expected
+
+    def curvature(eta: Array) -> Array:
+        observed = slope(slope(loss))(eta)
+        if likelihood.is_convex:
+            return observed
+        expected = likelihood.expected_curvature(eta, problem.dispersion)
+        return jnp.maximum(observed, _LEAST_CURVATURE * expected)
+
+    derivatives = loss, slope(loss), curvature
     w = costed_weights(model, problem)
     return [jnp.where(rows.weights > 0, w * derivatives[order](eta), 0) for order in orders]
 

@@ -11,6 +11,7 @@ from jax.typing import DTypeLike
 from jaxml import linalg
 from jaxml.arrays import matmul
 from jaxml.models.glm import objective, overdispersion
+from jaxml.models.glm.edge import solve_in_range
 from jaxml.models.glm.inference import Estimate, infer_at
 from jaxml.models.glm.objective import Model, Objective, Problem
 from jaxml.models.glm.rules import is_valid
@@ -42,7 +43,7 @@ def _newton(loss: Objective, start: Array, rule: newton.Rule) -> tuple[newton.St
     """With the dispersion that it ended at."""
     if loss.model.estimates_alpha:
         return overdispersion.solve(loss, start, rule)
-    return newton.solve(loss, start, rule), loss.problem.dispersion
+    return solve_in_range(loss, start, rule), loss.problem.dispersion
 
 
 def _heading(loss: Objective, state: newton.State) -> Array:

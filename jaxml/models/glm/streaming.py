@@ -13,6 +13,7 @@ from jax import Array
 
 from jaxml.models.blocks import STREAM_FROM, Centred
 from jaxml.models.glm import inference, objective
+from jaxml.models.glm.edge import is_at_edge
 from jaxml.models.glm.inference import Estimate, Sums, Terms
 from jaxml.models.glm.objective import Examples, Model, Problem
 from jaxml.models.glm.rules import require_valid
@@ -31,6 +32,7 @@ _SAMPLE_ROWS_PER_COLUMN, _SAMPLE_TOL, _SAMPLE_STEPS = 400, 0.1, 20
 
 _compiled = partial(jax.jit, compiler_options=WIDE_VECTORS)
 _loss_terms = _compiled(objective.terms, static_argnums=(0, 1))
+_is_at_edge = _compiled(is_at_edge, static_argnums=0)
 _infer = _compiled(inference.infer, static_argnums=0)
 _null_intercept = _compiled(objective.null_intercept, static_argnums=0)
 _uncentring = _compiled(objective.uncentring, static_argnums=1)
@@ -70,6 +72,13 @@ class _Stream:
         eta = padded(self.offset, self.offset.shape)
         self.Z.add_times(theta, eta)
         return jax.tree.map(np.asarray, function(self.model, *settings, eta, self.problem))
+
+    def is_at_edge(self, state: newton.State) -> bool:
+        eta = padded(self.offset, self.offset.shape)
+        move = np.zeros_like(eta)
+        self.Z.add_times(np.asarray(state.params), eta)
+        self.Z.add_times(np.asarray(state.step), move)
+        return bool(_is_at_edge(self.model, self.problem, eta, move))
 
     def gradient(self, theta: np.ndarray) -> np.ndarray:
         (first,) = self._terms(_loss_terms, theta, (1,))
@@ -136,6 +145,8 @@ def fit(model: Model, solver: Solver, problem: Problem[np.ndarray]) -> Estimate:
         state, stale = newton.solve_on_host(whole.derivatives, state.params, rule), True
     if stale:
         whole.scoring(state.params)
+    if not model.likelihood.is_convex and whole.is_at_edge(state):
+        state = state._replace(status=np.int32(Status.BOUNDARY))
     basis = _uncentring(centre, model.intercept)
     estimate = _infer(model, whole.problem, basis, state.params, state.here.hessian, whole.sums)
     return estimate._replace(steps=state.steps, status=state.status)

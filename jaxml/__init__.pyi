@@ -17,5 +17,6 @@ from .smoothing import lowess as lowess
 from .smoothing import select_bandwidth as select_bandwidth
 from .smoothing import smooth as smooth
 from .status import Status as Status
+from .weighting import balanced_weights as balanced_weights
 
 __version__: str

@@ -148,7 +148,8 @@ class _Checker:
         tol: float | None,
         order: int,
     ) -> None:
-        start, self.unravel = ravel_pytree(at)
+        self.unravel: Callable[[AnyArray], Any]
+        start, self.unravel = ravel_pytree(at)  # type: ignore[assignment]
         if not 0 < start.size <= MAX_PARAMETERS:
             raise ValueError(
                 f"at has {start.size:,} entries; check from 1 to {MAX_PARAMETERS:,} at a time"
@@ -281,6 +282,7 @@ def _matching_parts(given: Any, params: Any, what: str) -> list[Any]:
     """
     if isinstance(params, np.ndarray):
         return [given]
+    node: Any
     children, node = jax.tree.flatten(params, is_leaf=lambda child: child is not params)
     try:
         if isinstance(params, list | tuple) and not isinstance(given, Mapping):

@@ -41,6 +41,13 @@ def as_weights(weights: Any, values: Any) -> Any:
     return in_unit("weights", weights, unit_of(values) ** -2)
 
 
+def as_variance(variance: Any, values: Any) -> Any:
+    """Return variances as plain numbers, for `values` in their own unit."""
+    if unit_of(values) is None:
+        return unitless("variance", variance)
+    return in_unit("variance", variance, unit_of(values) ** 2)
+
+
 def unitless(name: str, value: Any) -> Any:
     """For arguments whose unit nothing would keep track of."""
     if (unit := unit_of(value)) is not None:

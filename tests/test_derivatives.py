@@ -75,7 +75,7 @@ def passes(*args, **options):
 
 def test_a_huge_step_cannot_hide_a_missing_gradient():
     with pytest.raises(DerivativeError, match=r"gives -?0, finite differences give -0.778800"):
-        check_derivatives(lambda p: jnp.exp(-lax.stop_gradient(p[0]) ** 2), [0.5])
+        check_derivatives(lambda p: jnp.exp(-(lax.stop_gradient(p[0]) ** 2)), [0.5])
 
 
 SHAPES = {

@@ -29,6 +29,7 @@ LAYERS = [
     {"conversions", "forks", "labels", "units"},
     {"arrays", "checks", "boundary", "padding"},
     {"status", "threads", "features", "hand_derived", "linalg", "fingerprints"},
+    {"weighting"},
     {"differences", "precision"},
     {"derivatives"},
     {"links", "misfits"},
@@ -158,12 +159,13 @@ def test_imports_point_one_way():
 
 KERNELS = [
     "linalg links misfits losses quasar/inference",
-    "optimize/newton optimize/stopping optimize/first_order optimize/saddles",
+    "optimize/newton optimize/stopping optimize/first_order optimize/saddles optimize/kinks",
     "models/glm/objective models/glm/solvers models/glm/inference models/glm/overdispersion",
     "models/glm/families models/glm/separation smoothing/direct smoothing/local_fit",
     "smoothing/band smoothing/lattice smoothing/series smoothing/running_sums smoothing/tiles",
     "smoothing/grids smoothing/repair smoothing/robust smoothing/engine smoothing/fitting",
     "smoothing/leave_out smoothing/program smoothing/kernels smoothing/loops",
+    "smoothing/spikes models/glm/edge",
 ]
 
 

@@ -61,7 +61,7 @@ reading_options = options(
     click.option(
         "--uncertainty",
         type=click.Choice(["error", "ivar", "none"], False),
-        help="What a table's unnamed third column holds.",
+        help="What a table's unnamed third column holds; none drops any file's errors.",
     ),
     click.option("--skip-bad", is_flag=True, help="Skip unreadable files, and list them."),
 )

@@ -17,6 +17,7 @@ from jaxml.cli.common import (
 )
 
 _AUTO_CURVES = 256  # an automatic bandwidth comes from at most this many, evenly spread
+_LEAVE_OUT = 3  # resampling correlates a spectrum's noise over about this many pixels
 _ALSO_CSV = ".txt", ".dat", ""
 _SUFFIXES = ".csv", ".tsv", ".ecsv", ".fits", ".fit", ".fts", *_ALSO_CSV
 
@@ -40,8 +41,15 @@ _SUFFIXES = ".csv", ".tsv", ".ecsv", ".fits", ".fit", ".fts", *_ALSO_CSV
 @click.option(
     "--leave-out",
     type=click.IntRange(0),
-    default=0,
-    help="For auto: neighbours on each side to hold out too, if the noise is correlated.",
+    help="For auto: neighbours on each side to hold out too, against correlated noise."
+    f"  [default: {_LEAVE_OUT}]",
+)
+@click.option(
+    "--weighting",
+    type=click.Choice(["balanced", "ivar"], False),
+    default="balanced",
+    show_default=True,
+    help="Balanced weights keep the mean flux; plain inverse variances favour dark pixels.",
 )
 @click.option("--degree", type=click.IntRange(0, 3), default=1, show_default=True)
 @click.option(
@@ -59,18 +67,21 @@ _SUFFIXES = ".csv", ".tsv", ".ecsv", ".fits", ".fit", ".fts", *_ALSO_CSV
 @click.option("--errors", is_flag=True, help="Write standard errors for a table of rows too.")
 @click.option("--x", "grid", type=PATH, help="The grid of .npy input, as .npy.")
 @click.option("--weights", type=PATH, help="The weights of .npy input, as .npy.")
+@click.option("--ivar", type=PATH, help="Or its inverse variances, which --weighting applies to.")
 @reading_options
 def smooth(
     paths: tuple[Path, ...],
     output: Path,
     bandwidth: Any,
-    leave_out: int,
+    leave_out: int | None,
+    weighting: str,
     degree: int,
     kernel: str,
     robust: int,
     errors: bool,
     grid: Path | None,
     weights: Path | None,
+    ivar: Path | None,
     catalog: Path | None,
     **reading: Any,
 ) -> None:
@@ -81,25 +92,30 @@ def smooth(
         raise click.UsageError(
             ".npy input is one file, with --x GRID.npy and -o OUT.npy, and no --errors or --catalog"
         )
-    if not streaming and (grid or weights or output.suffix.lower() == ".npy"):
-        raise click.UsageError("--x, --weights and .npy output go with .npy input")
+    if not streaming and (grid or weights or ivar or output.suffix.lower() == ".npy"):
+        raise click.UsageError("--x, --weights, --ivar and .npy output go with .npy input")
     if not streaming and output.suffix.lower() not in _SUFFIXES:
         raise click.UsageError(
             f"{output}: {output.suffix} cannot be written; end the name in .csv, .ecsv or .fits"
         )
+    if weights and ivar:
+        raise click.UsageError("--weights and --ivar both give the weights; pass one of them")
     if leave_out and bandwidth is not None:
         raise click.UsageError("--leave-out goes with --bandwidth auto")
     use_compilation_cache()
-    settings = _Settings(bandwidth, leave_out, robust, {"degree": degree, "kernel": kernel})
+    design = {"degree": degree, "kernel": kernel}
+    weighting = "ivar" if weights else weighting  # those are used as they are
+    settings = _Settings(bandwidth, leave_out, weighting, robust, design)
     if grid is not None:
-        _smooth_array(paths[0], grid, weights, output, settings)
+        _smooth_array(paths[0], grid, weights or ivar, output, settings)
     else:
         _smooth_spectra(paths, Inputs(catalog, **reading), output, errors, settings)
 
 
 class _Settings(NamedTuple):
     bandwidth: Any
-    leave_out: int
+    leave_out: int | None
+    weighting: str
     robust: int
     design: dict[str, Any]
 
@@ -109,18 +125,33 @@ class _Settings(NamedTuple):
         unit = str(getattr(self.bandwidth, "unit", "Angstrom"))
         width = float(getattr(self.bandwidth, "value", self.bandwidth))
         known = {"bandwidth": width, "bandwidth_unit": unit, "robust": self.robust}
-        return {"jaxml": jaxml.__version__, **known, **self.design}
+        return {"jaxml": jaxml.__version__, **known, "weights": self.weighting, **self.design}
 
     def cross_validated(self, x: Any, y: Any, weights: Any) -> "_Settings":
-        options = {"weights": weights, "leave_out": self.leave_out, **self.design}
+        # A curve of a few points has too few to hold out so many.
+        leave_out = min(_LEAVE_OUT, y.shape[-1] // 10) if self.leave_out is None else self.leave_out
+        options = {"weights": self._weights(x, y, weights), "leave_out": leave_out, **self.design}
         bandwidth = float(jaxml.select_bandwidth(x, y, **options))
         click.echo(f"bandwidth {bandwidth:.4g}, by cross-validation on {y[..., 0].size} curves")
         return self._replace(bandwidth=bandwidth)
 
-    def smooth(self, x: Any, y: Any, weights: Any, **options: Any) -> Any:
-        return jaxml.smooth(
-            x, y, self.bandwidth, weights=weights, robust=self.robust, **self.design, **options
-        )
+    def smooth(self, x: Any, y: Any, ivar: Any, return_std: bool = False) -> Any:
+        import numpy as np
+
+        options = {"weights": self._weights(x, y, ivar), "return_std": return_std, **self.design}
+        if return_std and ivar is not None:
+            with np.errstate(divide="ignore"):
+                options["variance"] = 1 / ivar
+        return jaxml.smooth(x, y, self.bandwidth, robust=self.robust, **options)
+
+    def _weights(self, x: Any, y: Any, ivar: Any) -> Any:
+        from jaxml.weighting import balanced_weights, pixels_averaged
+
+        # Weights that all curves share cannot follow the flux of each.
+        if ivar is None or ivar.shape != y.shape or self.weighting == "ivar":
+            return ivar
+        width = 0 if self.bandwidth is None else pixels_averaged(x, self.bandwidth)
+        return balanced_weights(y, ivar, width)
 
 
 def _smooth_spectra(
@@ -142,8 +173,7 @@ def _smooth_spectra(
         bare = not (errors or inputs.catalog or writing.describes_itself(output))
         for spectra in reader.batches(files):
             with_errors = not (bare and reader.all_rows and len(files) == 1)
-            options = {"return_std": with_errors, "absolute_weights": spectra.weights is not None}
-            result = settings.smooth(spectra.wavelength, spectra.flux, spectra.weights, **options)
+            result = settings.smooth(spectra.wavelength, spectra.flux, spectra.weights, with_errors)
             spool.add(spectra, *(result if with_errors else (result, result[:0])))
         reader.require_matches()
         if bare and reader.all_rows:

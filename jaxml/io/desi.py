@@ -10,6 +10,7 @@ from jaxml.io import quality
 from jaxml.io.headings import angstroms_per
 from jaxml.io.sdss import FLUX_UNIT
 from jaxml.io.spectra import Spectra, as_slice, good_weights
+from jaxml.weighting import balanced_weights, weighted_means
 
 _ARMS = "B", "R", "Z", "BRZ"
 _ROWS = 256
@@ -51,7 +52,7 @@ def targets(file: Any) -> Spectra:
 def with_pixels(
     file: Any, names: list[str], targets: Spectra, wanted: Callable[[Spectra], np.ndarray] | None
 ) -> Iterator[Spectra]:
-    """The arms overlap on one lattice, where they are merged by inverse variance.
+    """The arms overlap on one lattice, where they are averaged with balanced weights.
 
     Targets that are not `wanted` come last, and unread.
     """
@@ -61,18 +62,34 @@ def with_pixels(
     chosen = np.ones(len(targets), bool) if wanted is None else wanted(targets)
     for start in range(0, chosen.sum(), _ROWS):
         rows = np.flatnonzero(chosen)[start : start + _ROWS]
-        weights, flux = (np.zeros((len(rows), len(wavelength))) for _ in range(2))
+        flux = np.full((len(rows), len(wavelength)), np.nan)
+        weights = np.zeros_like(flux)
         for arm, grid in zip(arms, grids, strict=True):
             own, ivar = (_read(file[f"{arm}_{kind}"], rows) for kind in ("FLUX", "IVAR"))
             mask = _read(file[f"{arm}_MASK"], rows) if f"{arm}_MASK" in names else 0
-            ivar, pixels = good_weights(own, ivar, mask), as_slice(wavelength.searchsorted(grid))
-            weights[:, pixels] += ivar
-            flux[:, pixels] += ivar * np.where(ivar > 0, own, 0)
-        with np.errstate(invalid="ignore"):
-            flux /= weights
+            _add_arm(
+                flux, weights, wavelength.searchsorted(grid), own, good_weights(own, ivar, mask)
+            )
         yield replace(targets[rows], wavelength=wavelength, flux=flux, weights=weights)
     if not chosen.all():
         yield targets[~chosen]
+
+
+def _add_arm(
+    flux: np.ndarray, ivar: np.ndarray, pixels: np.ndarray, new: np.ndarray, new_ivar: np.ndarray
+) -> None:
+    """Merge an arm into the columns `pixels` of `flux` and `ivar`, in place."""
+    shared = np.flatnonzero(ivar[:, as_slice(pixels)].any(0))
+    both = np.stack([flux[:, pixels[shared]], new[:, shared]])
+    both_ivar = np.stack([ivar[:, pixels[shared]], new_ivar[:, shared]])
+    flux[:, as_slice(pixels)] = np.where(new_ivar > 0, new, np.nan)
+    ivar[:, as_slice(pixels)] = new_ivar
+    if len(shared):
+        both = np.where(both_ivar > 0, both, 0)
+        weights = balanced_weights(both, both_ivar)
+        mean, mean_ivar = weighted_means(lambda arms: arms.sum(0), both, both_ivar, weights)
+        flux[:, pixels[shared]] = np.where(mean_ivar > 0, mean, np.nan)
+        ivar[:, pixels[shared]] = mean_ivar
 
 
 def _whole_arms(file: Any, names: list[str], count: int) -> list[str]:

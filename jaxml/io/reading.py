@@ -38,7 +38,8 @@ def read_spectra(
         catalog: A FITS or CSV table whose redshifts replace the files' own.
         layout: "rows" (wavelengths first, then a spectrum per row) or "columns", for text tables
             that could be either.
-        uncertainty: "error", "ivar" or "none": what a table's unnamed third column holds.
+        uncertainty: "error", "ivar" or "none": what a table's unnamed third column holds. "none"
+            also drops the errors that any file names.
         skip_bad: Pass over unreadable files, and list them in `.skipped`.
 
     Raises:
@@ -141,6 +142,9 @@ class Reader:
         return spectra if self.vetoes else replace(spectra, veto=None)
 
     def accepted(self, source: Any, spectra: Spectra) -> Spectra:
+        if self.uncertainty == "none" and spectra.weights is not None:
+            flux = np.where(spectra.present, spectra.flux, np.nan)  # bad pixels stay masked
+            spectra = replace(spectra, flux=flux, weights=None)
         self._by_noise.setdefault(spectra.weights is None, source)
         if len(self._by_noise) > 1:
             raise ValueError(

@@ -21,7 +21,7 @@ _SHARPER = 10  # times the Hessian's curvature: a turn of the slope that a smoot
 class Progress(NamedTuple):
     """The loss over the present window of steps."""
 
-    count: Array
+    length: Array
     mean: Array
     lowest: Array
     mean_before: Array  # over the window before
@@ -37,7 +37,7 @@ def record(
     progress: Progress, value: Array, steps: Array, is_last: Array, tol: float
 ) -> tuple[Progress, Array]:
     """Add a step's loss, and say whether it ends a window in which the loss was level."""
-    count = progress.count + 1
+    count = progress.length + 1
     mean = progress.mean + (value - progress.mean) / count
     lowest = jnp.minimum(progress.lowest, value)
     ends = is_last | ((count >= _FIRST_WINDOW) & (2 * count > steps))

@@ -1,5 +1,6 @@
 """From spectra as observed to means over rest-frame bins of 1 Å."""
 
+from functools import partial
 from typing import Any, Generic, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from jaxml.arrays import A
 from jaxml.io.spectra import Spectra
 from jaxml.quasar.forest import OpticalDepth, becker_2013, mean_transmission
 from jaxml.quasar.response import response
+from jaxml.weighting import balanced_weights, weighted_means
 
 FEWEST_BINS = 20  # with data; fewer say too little to set a continuum by
 _SPIKE = 10  # times its neighbours, and times its noise
@@ -55,11 +57,11 @@ def cleaned(spectra: Spectra) -> tuple[np.ndarray, np.ndarray]:
 
 
 def binned(spectra: Spectra, centres: np.ndarray, tau_eff: OpticalDepth | None) -> Bins:
-    """Inverse-variance means. Spectra with no redshifts count as unabsorbed."""
+    """Average the pixels in each bin. Spectra with no redshifts count as unabsorbed."""
     (y, w), index = cleaned(spectra), np.rint(spectra.rest_wavelength - centres[0])
     w[_spikes(y, w)] = 0
-    weights, flux = (sum_in_bins(index, values, len(centres)) for values in (w, w * y))
-    np.divide(flux, weights, out=flux, where=weights > 0)
+    add_up = partial(sum_in_bins, index, size=len(centres))
+    flux, weights = weighted_means(add_up, y, w, balanced_weights(y, w))
     if spectra.redshift is None:
         return Bins(flux, weights, np.ones_like(flux))
     mean = mean_transmission(centres, spectra.redshift, tau_eff or becker_2013)

@@ -14,6 +14,7 @@ from jaxml.quasar.forest import becker_2013, mean_transmission
 from jaxml.quasar.model import ContinuumModel, load_model
 from jaxml.quasar.prediction import transmission
 from jaxml.units import LIGHT
+from jaxml.weighting import balanced_weights, weighted_means
 
 BLUEST = 3600.0  # Å, observed; below it BOSS's calibration is poor, and DESI has no pixels
 FEWEST_PIXELS = 50
@@ -71,10 +72,12 @@ def deltas(
         return np.add.reduceat(values, np.arange(0, values.shape[-1], rebin), -1)
 
     ivar, pixels = np.where(used, spectra.weights, 0), summed(np.ones(used.shape[1]))
-    total = summed(ivar)
-    flux, expected, mean = (
-        divide(summed(np.where(used, ivar * values, 0)), total, total > 0)
-        for values in (spectra.flux, expected, mean)
+    flux = np.where(used, spectra.flux, 0)
+    weights = balanced_weights(flux, ivar, 2 * rebin) if rebin > 1 else ivar
+    flux, total = weighted_means(summed, flux, ivar, weights)
+    expected, mean = (
+        divide(summed(np.where(used, weights * values, 0)), summed(weights), total > 0)
+        for values in (expected, mean)
     )
     wavelength = summed(spectra.wavelength) / pixels
     steps = np.diff(np.log(spectra.wavelength), append=np.nan)

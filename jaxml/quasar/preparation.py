@@ -16,6 +16,7 @@ from jaxml.quasar.binning import Bins, Window, grid, within
 from jaxml.quasar.forest import LYMAN_ALPHA, OpticalDepth, mean_transmission
 from jaxml.smoothing import smooth
 from jaxml.units import in_angstroms
+from jaxml.weighting import balanced_weights, pixels_averaged
 
 MAX_SPAN = 5000  # Å, across both windows
 _CHUNK = 256
@@ -118,6 +119,9 @@ class Preparation:
         its last."""
         mean, at = bins.mean_transmission, grid(self.predict)
         weights = bins.weights * mean**2 * (self.whole | within(centres, self.predict))
+        weights = balanced_weights(
+            bins.flux / mean, weights, pixels_averaged(centres, self.bandwidth)
+        )
         curves = smooth(centres, bins.flux / mean, self.bandwidth, weights=weights, at=at)
         seen = np.where(weights > 0, centres, np.nan)
         first, last = np.fmin.reduce(seen, 1)[:, None], np.fmax.reduce(seen, 1)[:, None]
@@ -137,12 +141,14 @@ class Preparation:
         flux = flux / divisor
         weights = weights * divisor**2 if spectra.weights is not None else weights
 
-        def smoothed(window: Window, weights: np.ndarray, **options: Any) -> Any:
-            x, y, w = _pixels_in(rest, flux, weights, (window[0] - margin, window[1] + margin))
-            return smooth(x, y, self.bandwidth, weights=w, at=grid(window), **options)
+        def smoothed(window: Window, weights: np.ndarray, return_std: bool = False) -> Any:
+            x, y, ivar = _pixels_in(rest, flux, weights, (window[0] - margin, window[1] + margin))
+            w = balanced_weights(y, ivar, pixels_averaged(x, self.bandwidth))
+            noise: Any = {"return_std": True, "variance": 1 / ivar} if return_std else {}
+            return smooth(x, y, self.bandwidth, weights=w, at=grid(window), **noise)
 
         inputs = smoothed(self.given, weights * ~within(rest, self.predict))
-        targets, error = smoothed(self.predict, weights, return_std=True, absolute_weights=True)
+        targets, error = smoothed(self.predict, weights, return_std=True)
         covered = {
             window: self._covers(rest, weights, window) & np.isfinite(curve).all(1)
             for window, curve in ((self.given, inputs), (self.predict, targets))

@@ -36,19 +36,20 @@ class Band:
         self.tiles = queries, h, 1 / h, row * n + start, covered
 
     def sums(self, model: LocalModel, data: Data, finish: Finish, given: Any) -> Any:
-        points = jax.tree.map(self.tiling.end_to_end, (self.x, data.y, data.w))
+        points = jax.tree.map(self.tiling.end_to_end, (self.x, data.y, data.w, data.excess))
 
         def work(width: int, tile: Any, factor: Array, given: Any) -> Any:
             queries, h, per_h, start, covered = tile
             band = partial(lax.dynamic_slice_in_dim, start_index=start[0, 0], slice_size=width)
-            x, y, w = jax.tree.map(partial(band, axis=1), points)
-            y, w = replace(data, y=y, w=w, factor=factor).cleaned()
+            x, y, w, excess = jax.tree.map(partial(band, axis=1), points)
+            near = replace(data, y=y, w=w, factor=factor, excess=excess)
+            y, w = near.cleaned()
             d = x - queries[0, :, None]
             t = jnp.clip(d * per_h.T, -model.kernel.support, model.kernel.support)
             K = model.kernel(d, h.T, t)
             taps = powers(K, t, model.moments)
             moments = [product(w, tap) for tap in taps]
-            squares = [product(w, tap) for tap in powers(K**2, t, model.squares)]
+            squares = [product(near.for_squares(), tap) for tap in powers(K**2, t, model.squares)]
 
             def times(taps: Array) -> Array:
                 return product(y, w * taps) if len(w) < len(y) else product(w * y, taps)

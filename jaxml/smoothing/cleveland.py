@@ -21,6 +21,7 @@ from jaxml.smoothing.kernels import KERNELS
 from jaxml.smoothing.local_fit import Data, Fit, LocalModel
 from jaxml.smoothing.plan import Job, Method, Plan, cheapest, with_repairs
 from jaxml.smoothing.program import Chunk
+from jaxml.smoothing.spikes import find_spikes
 
 _LINE = LocalModel(KERNELS["tricube"], degree=1)
 _ROUNDING = 1e-10  # so that 0.29 × 100 points makes 29, as in statsmodels
@@ -159,11 +160,13 @@ class _Lowess(LocalRegression):
         return Smoother(Grid.of(curves.x, at, radius), self.model, method, plan)
 
     def reweighted(self, on_data: Smoother, model: LocalModel, data: Data) -> tuple[Fit, Array]:
-        def mend(fit: Fit, weights: Array) -> Fit:
-            """A rejected point with no line to replace it keeps its value, as Cleveland's does."""
+        def mend(fit: Fit, weights: Array, before: Fit) -> Fit:
+            """A rejected point with no line to replace it keeps its value, unless it is a spike."""
             assert fit.rank is not None
             alone = (data.w > 0) & (weights == 0) & (fit.rank < 2)
-            return fit._replace(value=jnp.where(alone, data.y, fit.value))
+            spikes = find_spikes(data, data.y - before.value, noise=0.0)
+            own = jnp.where(spikes.found, spikes.beside, data.y)
+            return fit._replace(value=jnp.where(alone, own, fit.value))
 
         model = model._replace(extras=(*model.extras, "rank"))
         judge = robust.clevelands_rule(data)

@@ -16,16 +16,17 @@ from jax import Array, lax
 from jaxml.arrays import divide, matmul
 from jaxml.linalg import inverse_root
 from jaxml.smoothing.grids import Grid, Positions
-from jaxml.smoothing.local_fit import Fit, LocalModel
+from jaxml.smoothing.local_fit import Data, Fit, LocalModel
 
 
-def fit_at(
-    model: LocalModel, x: Positions, y: Array, w: Array, query: Positions, tau: Array
-) -> Fit:
+def fit_at(model: LocalModel, x: Positions, data: Data, query: Positions, tau: Array) -> Fit:
+    y, w = data.cleaned()
     K = model.kernel(x - query, tau)
     W = K * w * jnp.any((w > 0) & (abs(x - query) <= model.kernel.reach * tau))
     basis, supported = _polynomials(model.degree, *lax.stop_gradient((x, W)))
-    X = jnp.where(W[:, None] > 0, basis(x, 0), 0)
+    # A point with no weight still has a gradient in that weight, unless its row would overflow.
+    X = basis(x, 0)
+    X = jnp.where((W[:, None] > 0) | (abs(X) < jnp.finfo(X.dtype).max ** 0.25), X, 0)
 
     root = inverse_root(matmul(X.T * W, X) + jnp.diag(~supported))  # (XᵀWX)⁻¹ = rootᵀ root
     theta = matmul(matmul(root, matmul(W * y, X)), root)
@@ -36,7 +37,7 @@ def fit_at(
     probe, rank = phi(jnp.zeros_like(tau)), supported.sum().astype(y.dtype)
     a = matmul(matmul(root, probe), root)
     value = jnp.where(rank > model.derivative, jnp.sum(theta * probe), jnp.nan)
-    variance = jnp.sum(W * K * matmul(X, a) ** 2)
+    variance = jnp.sum(jnp.where(W > 0, K**2 * data.for_squares(), 0) * matmul(X, a) ** 2)
     return Fit(value, jnp.bool_(False), variance, jnp.sum(a * probe), rank).only(model.extras)
 
 
@@ -63,14 +64,15 @@ def _polynomials(degree: int, x: Positions, W: Array) -> tuple[Callable[..., Arr
     return basis, jnp.stack(scales) > 0
 
 
-def fit_curves(model: LocalModel, grid: Grid, y: Array, w: Array) -> Fit:
+def fit_curves(model: LocalModel, grid: Grid, data: Data) -> Fit:
     """Every query of every curve, from all of that curve's points."""
 
-    def curve(x: Positions, y: Array, w: Array, queries: Positions, tau: Array) -> Fit:
-        one = jax.checkpoint(lambda query: fit_at(model, x, y, w, *query))
+    def curve(x: Positions, data: Data, queries: Positions, tau: Array) -> Fit:
+        one = jax.checkpoint(lambda query: fit_at(model, x, data, *query))
         tau = jnp.broadcast_to(tau, queries.high.shape)
         return lax.map(one, (queries, tau), batch_size=max(2**18 // size, 1))  # to bound memory
 
-    size, arrays = y.size, (grid.x, y, w, grid.queries, grid.bandwidth)
+    y = data.y
+    size, arrays = y.size, (grid.x, data, grid.queries, grid.bandwidth)
     each = jax.tree.map(lambda array: jnp.broadcast_to(array, (len(y), array.shape[1])), arrays)
     return jax.vmap(curve)(*each)

@@ -23,7 +23,7 @@ from jaxml.smoothing.plan import MAX_PAIRS, PER_POINT, Job, Plan
 from jaxml.smoothing.program import Report, Task
 from jaxml.threads import in_threads
 
-_MISSING = np.nan, 0, 0, np.nan, 1  # for each field of `Curves`
+_MISSING = np.nan, 0, 0, np.nan, 1, 0  # for each field of `Curves`
 # Points to a chunk, on a CPU and on an accelerator. Curves that share their taps need many to repay
 # them; other work needs several times the memory, which a CPU reuses only if it is little.
 _SHARING, _OTHERWISE = {True: 2**21, False: 2**26}, {True: 2**17, False: 2**22}
@@ -88,7 +88,7 @@ def _padded(curves: Curves, plan: Plan, types: Sequence[Any], rows: Sequence[int
             return None
         return padded(array, (*((count,) if count else array.shape[:-1]), length), fill, dtype)
 
-    return Curves(*map(pad, curves, (n, n, n, m, n if h > 1 else 1), _MISSING, types, rows))
+    return Curves(*map(pad, curves, (n, n, n, m, n if h > 1 else 1, n), _MISSING, types, rows))
 
 
 def _in_order(
@@ -141,7 +141,7 @@ def _from_host(task: Task, given: Curves, results: list[np.ndarray], devices: li
     curves, order, query_order = _in_order(given, dtype)
     (count, n), m = curves.y.shape, curves.queries.shape[1]
     if cpu and task.is_linear and curves.at is None and order is None:
-        x, y, w, _, h = curves
+        x, y, w, _, h, _ = curves
         if len(x) == h.size == 1 and (w is None or len(w) == 1):
             w = None if w is None else w[0].astype(float)
             if hat.fill(results[0].reshape(y.shape), task.model, x[0], y, w, float(h.item())):
@@ -163,16 +163,17 @@ def _from_host(task: Task, given: Curves, results: list[np.ndarray], devices: li
     # Each field keeps a row for each curve, or one for all, even in a last chunk of one curve.
     heights = [size if array is not None and len(array) > 1 else 1 for array in curves]
     if order is not None and len(order) > 1:
-        heights[Curves._fields.index("weights")] = size
+        heights[Curves._fields.index("weights")] = heights[Curves._fields.index("variance")] = size
     keeps_type = curves.weights is not None and curves.weights.dtype == dtype
-    types = float, dtype, dtype if keeps_type else float, float, float
+    types = float, dtype, dtype if keeps_type else float, float, float, float
 
     def work(start: int) -> Report:
         rows = slice(start, start + size)
-        (x, y, w, at, h), own_order, back = jax.tree.map(
+        (x, y, w, at, h, variance), own_order, back = jax.tree.map(
             lambda array: array if len(array) == 1 else array[rows], (curves, order, query_order)
         )
-        chunk = Curves(x, reordered(y, own_order), reordered(w, own_order), at, h)
+        y, w, variance = (reordered(array, own_order) for array in (y, w, variance))
+        chunk = Curves(x, y, w, at, h, variance)
         chunk = _padded(chunk, plan, types, heights)
         with jax.default_device(devices[start // size % len(devices)]):
             while True:
@@ -211,12 +212,13 @@ def _in_place(
     x, at, h = jax.tree.map(for_planning, (given.x, given.at, given.bandwidth))
     curves, order, query_order = _in_order(given._replace(x=x, at=at, bandwidth=h), dtype)
     curves = curves._replace(y=reordered(curves.y, order), weights=reordered(curves.weights, order))
+    curves = curves._replace(variance=reordered(curves.variance, order))
     count, m = math.prod(given.y.shape[:-1]), given.queries.shape[-1]
 
     def run_on(cpu: bool, curves: Curves = curves) -> resident.Outcome:
         plan, size = _plan(task, curves, dtype, cpu, min(count, 128) if cpu else count, None)
         if not boundary.traced:
-            curves = _padded(curves, plan, (float, None, None, float, None), [None] * 5)
+            curves = _padded(curves, plan, (float, None, None, float, None, None), [None] * 6)
         x, at = (
             Positions.split(a, dtype, _to_float32) if isinstance(a, np.ndarray) else a
             for a in (curves.x, curves.at)

@@ -38,7 +38,7 @@ class Smoother:
         """`roughly` skips the repairs."""
         grid = self.grid
         if self.method.name == "direct":
-            return direct.fit_curves(model, grid, *data.cleaned())
+            return direct.fit_curves(model, grid, data)
 
         def finish(sums: Sums, given: Any) -> Fit:
             bandwidth, per_unit, own = given

@@ -1,6 +1,6 @@
 """What `smooth` and `lowess` share: robust passes, other query points, and standard errors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax.numpy as jnp
 from jax import Array
@@ -65,13 +65,14 @@ class LocalRegression:
     def __call__(self, curves: Chunk, plan: Plan) -> tuple[list[Array], Array]:
         model, data, reweighted = self.model, curves.data, curves.data
         (y, w), doubtful = data.cleaned(), jnp.bool_(False)
+        clean = Data(y, w, excess=data.excess)
         if has_pilot := self.passes or self.estimates_noise:
             extras = ("variance", "leverage") if self.estimates_noise else model.extras
             pilot_model = model._replace(derivative=0, extras=extras)
             on_data = self.smoother(curves, None, plan)
             if self.passes:
-                pilot, weights = self.reweighted(on_data, pilot_model, Data(y, w))
-                reweighted = Data(y, weights)
+                pilot, weights = self.reweighted(on_data, pilot_model, clean)
+                reweighted = replace(clean, w=weights)
             else:
                 pilot = on_data.fit(pilot_model, data)
             doubtful = pilot.doubtful.any()
@@ -89,11 +90,14 @@ class LocalRegression:
         assert fit.variance is not None and data.factor is not None
         noise = data.factor
         if self.estimates_noise:
-            noise = self._noise(Data(y, w), reweighted.cleaned()[1], pilot)
+            noise = self._noise(clean, reweighted.cleaned()[1], pilot)
         if self.passes:  # ρ lowers the weights of good points, but not their precision
             noise *= robust.WEIGHT_KEPT
-        std = (robust.safe_sqrt(fit.variance) * robust.safe_sqrt(noise)).astype(y.dtype)
-        return [fit.value, jnp.where(jnp.isnan(fit.value), jnp.nan, std)], doubtful
+        # A NaN must not be a factor, or it would spread to the gradients of the other curves.
+        unknown = jnp.isnan(noise)
+        std = robust.safe_sqrt(fit.variance) * robust.safe_sqrt(jnp.where(unknown, 1, noise))
+        std = jnp.where(unknown | jnp.isnan(fit.value), jnp.nan, std).astype(y.dtype)
+        return [fit.value, std], doubtful
 
     def _noise(self, data: Data, w: Array, fit: Fit) -> Array:
         noise = _noise_variance(data.y, w, fit)

@@ -9,6 +9,7 @@ from jaxml.arrays import A, AnyArray, namespace
 from jaxml.checks import as_real, require, whole_number
 from jaxml.labels import last_labels, require_aligned, row_labels
 from jaxml.smoothing.quantities import Units, plain_numbers
+from jaxml.units import as_variance
 
 MAX_POINTS = 20_000_000  # in one curve, which is worked on whole
 
@@ -21,6 +22,7 @@ class Curves(NamedTuple, Generic[A]):
     weights: A | None  # None: all equal
     at: Any  # like x, or None: at x
     bandwidth: A  # a column
+    variance: A | None = None  # of the noise; None: in proportion to 1 / weights
 
     @property
     def queries(self) -> Any:
@@ -43,18 +45,33 @@ class Layout(NamedTuple):
 
 
 def as_curves(
-    x: Any, y: Any, weights: Any, at: Any, bandwidth: Any, axis: int, absolute_weights: bool = False
+    x: Any,
+    y: Any,
+    weights: Any,
+    at: Any,
+    bandwidth: Any,
+    axis: int,
+    absolute_weights: bool = False,
+    variance: Any = None,
 ) -> tuple[Curves[AnyArray], Layout]:
     """Check the shapes. Each field comes back as a vector, or with the batch axes of `y`."""
-    _require_aligned(x, y, weights, at, bandwidth, axis)
+    _require_aligned(x, y, weights, at, bandwidth, variance, axis)
+    variance = None if variance is None else as_real("variance", as_variance(variance, y))
     given, units = plain_numbers(x, y, weights, at, bandwidth, absolute_weights)
     x, y, bandwidth = as_real("x", given[0]), as_real("y", given[1]), as_real("bandwidth", given[4])
     weights = None if weights is None else as_real("weights", given[2])
     at = None if at is None else as_real("at", given[3])
     if y.ndim == 0 or y.shape[whole_number("axis", axis, -y.ndim, y.ndim - 1)] == 0:
         raise ValueError(f"y has shape {y.shape}; its axis {axis} must hold at least one point")
+    if y.shape[axis] == 1 and y.size > 1:
+        raise ValueError(
+            f"y has shape {y.shape}, which along axis {axis} is {y.size} curves of one point each;"
+            f" pass axis={np.argmax(y.shape)}, or flatten x and y"
+        )
     layout, n = Layout(units, axis, at is not None and at.ndim == 0), y.shape[axis]
-    for name, array in (("x", x), ("weights", weights)):
+    if variance is not None and variance.ndim == 0:
+        variance = namespace(variance).broadcast_to(variance, (n,))
+    for name, array in (("x", x), ("weights", weights), ("variance", variance)):
         if array is not None and array.shape not in ((n,), y.shape):
             allowed = f"{(n,)}, or {y.shape} for one per curve" if y.ndim > 1 else str((n,))
             raise ValueError(
@@ -63,9 +80,9 @@ def as_curves(
             )
     at = at[None] if layout.single_query else at
     if axis != -1:
-        x, y, weights, at = (
+        x, y, weights, at, variance = (
             namespace(a).moveaxis(a, axis, -1) if a is not None and a.ndim == y.ndim else a
-            for a in (x, y, weights, at)
+            for a in (x, y, weights, at, variance)
         )
     batch = y.shape[:-1]
     if at is not None and at.shape[:-1] not in ((), batch):
@@ -84,14 +101,16 @@ def as_curves(
     valid = (bandwidth > 0) & (bandwidth < np.inf)
     require(valid, "bandwidth", bandwidth, "it must be positive and finite, in the units of x")
     x, at = units.coordinates(x, at)
-    return Curves(x, y, weights, at, bandwidth[..., None]), layout
+    return Curves(x, y, weights, at, bandwidth[..., None], variance), layout
 
 
-def _require_aligned(x: Any, y: Any, weights: Any, at: Any, bandwidth: Any, axis: int) -> None:
+def _require_aligned(
+    x: Any, y: Any, weights: Any, at: Any, bandwidth: Any, variance: Any, axis: int
+) -> None:
     points, curves = (row_labels, last_labels) if axis in (0, -2) else (last_labels, row_labels)
-    require_aligned(x=points(x), y=points(y), weights=points(weights))
+    require_aligned(x=points(x), y=points(y), weights=points(weights), variance=points(variance))
     if hasattr(y, "columns"):
-        arguments = {"y": y, "x": x, "weights": weights, "at": at}
+        arguments = {"y": y, "x": x, "weights": weights, "at": at, "variance": variance}
         tables = {name: curves(a) for name, a in arguments.items() if hasattr(a, "columns")}
         require_aligned(**tables, bandwidth=curves(bandwidth))
 
@@ -102,11 +121,15 @@ def as_rows(curves: Curves) -> Curves:
 
 def rules(curves: Curves) -> list[tuple[str, AnyArray, AnyArray, str]]:
     """For each: the argument's name, its values, which are valid, and the remedy."""
-    x, y, w, at, _ = curves
+    x, y, w, at, _, variance = curves
     missing = "mark missing data with NaN"
     found = [("x", x, abs(x) != np.inf, missing)]
     if at is not None:
         found.append(("at", at, abs(at) != np.inf, "query points must be finite"))
+    if variance is not None:
+        unused = (y != y) | (x != x) | (False if w is None else ~(w > 0))
+        allowed = ((variance >= 0) & (variance < np.inf)) | unused
+        found.append(("variance", variance, allowed, "it must be finite and not negative"))
     if w is None:
         return [*found, ("y", y, abs(y) != np.inf, missing)]
     allowed = ((w >= 0) & (w < np.inf)) | ((w != w) & (y != y))

@@ -40,7 +40,9 @@ class Lattice:
 
     def sums(self, model: LocalModel, data: Data, finish: Finish, given: Any) -> Any:
         nodes, for_squares = self.nodes, self.for_squares
-        fields, fine_fields = nodes.spread(data), for_squares.spread(data) if model.squares else []
+        fields = nodes.spread(data)
+        noise = Data(data.cleaned()[0], data.for_squares())
+        fine_fields = for_squares.spread(noise) if model.squares else []
 
         def work(tile: Any, fine_tile: Any, density: Array, given: Any) -> Any:
             (w, wy), taps = nodes.near(fields, tile, model.moments)

@@ -73,6 +73,7 @@ class Data:
     y: Array
     w: Array
     factor: Array | None = None  # a column that brings each curve's weights near 1; None if clean
+    excess: Array | None = None  # each point's variance times its weight; None: 1
     holes: bool = field(default=False, metadata={"static": True})  # may y be other than finite?
 
     def cleaned(self) -> tuple[Array, Array]:
@@ -81,9 +82,14 @@ class Data:
             return self.y, self.w
         y, w = self.y, self.w
         if self.holes:
-            present = (w > 0) & jnp.isfinite(y)
+            present = (w >= 0) & jnp.isfinite(y)  # a weight of zero keeps its gradient
             y, w = jnp.where(present, y, 0), jnp.where(present, w, 0)
         return y, (w * self.factor).astype(y.dtype)
+
+    def for_squares(self) -> Array:
+        """Return w²σ², which takes the place of w in the sums of K² that give the variance."""
+        w = self.cleaned()[1]
+        return w if self.excess is None else w * self.excess
 
 
 class Sums(NamedTuple):

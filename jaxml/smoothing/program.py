@@ -74,13 +74,19 @@ def run(
     w = w if w.dtype.kind == "f" else w.astype(dtype)
     w = w if plan.whole_x and curves.weights is not None else jnp.where(jnp.isfinite(x.high), w, 0)
 
+    excess = None
+    if curves.variance is not None:
+        excess = (w * jnp.where(jnp.isfinite(curves.variance), curves.variance, 0)).astype(dtype)
+        excess = jnp.where(w > 0, excess, 0)
+
     def fit(holes: bool) -> tuple[list[Array], Array, Array]:
-        unchecked = Curves(x.high, y if holes else jnp.zeros_like(y[:1]), curves.weights, None, h)
+        checked_y = y if holes else jnp.zeros_like(y[:1])
+        unchecked = curves._replace(x=x.high, y=checked_y, at=None)
         valid = [reduce(and_, (rule[2] for rule in rules(unchecked))), valid_h]
         valid += [] if at is None else [~jnp.isinf(at.high)]
         sound = reduce(and_, (jnp.all(array, -1, keepdims=True) for array in valid))
         peak = lax.stop_gradient((jnp.where(w > 0, w, 0) if holes else w).max(-1, keepdims=True))
-        data = Data(y, w, 1 / jnp.where(peak > 0, peak, 1), holes)
+        data = Data(y, w, 1 / jnp.where(peak > 0, peak, 1), excess, holes)
         results, doubtful = task(Chunk(x, at, h, data), plan._replace(holes=holes))
 
         keep = sound if plan.holes is None else True  # under a trace, nobody can read the report

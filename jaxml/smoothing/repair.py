@@ -95,8 +95,7 @@ def repaired(
                 return lax.dynamic_slice(array, corner, shape)[0]
 
             x, near = jax.tree.map(piece, (grid.x, data))
-            y, w = near.cleaned()
-            return fit_at(model, x, y, w, query, h)
+            return fit_at(model, x, near, query, h)
 
         return jax.vmap(one)(row, start, query, h)
 

@@ -80,11 +80,11 @@ def _with_leaves(tree: Any, new: dict[int, Array]) -> Any:
 
 @partial(jax.jit, static_argnums=(0, 1, 2, 3))
 def _sorted(task: Task, plan: Plan, dtype: np.dtype, size: int, curves: Curves[Array]) -> Outcome:
-    batch, (x, y, w, at, h) = curves.y.shape[:-1], as_rows(curves)
+    batch, (x, y, w, at, h, variance) = curves.y.shape[:-1], as_rows(curves)
     order = None if isinstance(x, Positions) else traced_order(x)
     own_order = None if isinstance(at, Positions | None) else traced_order(at)
     x, y, w = reordered(x, order), reordered(y, order), reordered(w, order)
-    curves = Curves(x, y, w, reordered(at, own_order), h)
+    curves = Curves(x, y, w, reordered(at, own_order), h, reordered(variance, order))
     work, count = partial(program.run, task, plan, dtype), -(-len(y) // size)
     if count == 1:
         results, report = work(curves)

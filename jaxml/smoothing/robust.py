@@ -1,6 +1,7 @@
 """Bisquare reweighting, for `smooth` and `lowess`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from jax import Array, lax
 from jaxml.arrays import divide
 from jaxml.smoothing.engine import Smoother
 from jaxml.smoothing.local_fit import Data, Fit, LocalModel
+from jaxml.smoothing.spikes import find_spikes
 
 CUTOFF = 6.0  # median absolute residuals
 # E[ρ(z)] and E[ρ(z) z²] for standard normal z: what the bisquare weights ρ leave of clean data.
@@ -32,18 +34,19 @@ def reweighted(
     data: Data,
     passes: int,
     judge: Judge,
-    mend: Callable[[Fit, Array], Fit] = lambda fit, _: fit,
+    mend: Callable[[Fit, Array, Fit], Fit] = lambda fit, *_: fit,
 ) -> tuple[Fit, Array]:
     """The fit at the data after `passes` reweightings, and the weights that it used."""
     y, w = data.y, jnp.broadcast_to(data.w, data.y.shape)
 
     def robust_weights(fit: Fit, weights: Array) -> Array:
         u = judge(jnp.where(w > 0, y - fit.value, 0), weights)
-        return w * (1 - jnp.minimum(u, 1) ** 2) ** 2
+        return w * (1 - u**2) ** 2
 
     def one_pass(number: Array, state: tuple[Fit, Array]) -> tuple[Fit, Array]:
         weights = lax.cond(number > 0, robust_weights, lambda *_: w, *state)
-        return or_else(mend(smoother.fit(model, Data(y, weights)), weights), state[0]), weights
+        fit = mend(smoother.fit(model, replace(data, w=weights)), weights, state[0])
+        return or_else(fit, state[0]), weights
 
     # The first, plain fit is pass 0, so that the fit is compiled once.
     nothing = Fit(y + jnp.nan, y != y, *[0 * y] * 3).only(model.extras)
@@ -51,18 +54,23 @@ def reweighted(
 
 
 def _limit(data: Data, sizes: Array) -> Array:
-    """Six median sizes of residual. Those at the level of rounding say nothing about the noise."""
+    """Return six median sizes of residual, or more where that would be a point's own rounding."""
     resolution = max(16 * float(np.finfo(data.w.dtype).eps), _FIT_ERROR)
-    rounding = resolution * abs(safe_sqrt(data.w) * data.y).mean(-1, keepdims=True)
+    rounding = resolution * abs(safe_sqrt(data.w) * data.y)
     return CUTOFF * jnp.maximum(_median(sizes, data.w > 0), rounding)
+
+
+def _over(sizes: Array, limit: Array) -> Array:
+    """Return u = size / limit, which is 1 at most, as that rejects the point."""
+    return jnp.where(sizes > 0, divide(sizes, limit, sizes < limit, 1), 0)
 
 
 def clevelands_rule(data: Data) -> Judge:
     root = safe_sqrt(data.w)
 
     def judge(residuals: Array, _: Array) -> Array:
-        limit = _limit(data, sizes := abs(root * residuals))
-        return divide(sizes, limit, limit > 0)
+        sizes = abs(root * residuals)
+        return _over(sizes, _limit(data, sizes))
 
     return judge
 
@@ -77,11 +85,14 @@ def allowing_for_shape(smoother: Smoother, model: LocalModel, data: Data) -> Jud
         def averaged(values: Array) -> Array:
             return jnp.nan_to_num(smoother.fit(average, Data(values, weights), roughly=True).value)
 
+        sizes = abs(root * residuals)
+        limit = jnp.maximum(_limit(data, sizes), least)
+        noise = divide(limit, root, root > 0)
+        is_spike = _is_lone(residuals) | find_spikes(data, residuals, noise).found
         # Bias varies slowly and survives averaging; an outlier and its dent in the fit cancel.
-        bias = _SHAPE_ALLOWANCE * root * averaged(abs(averaged(residuals))) * ~_is_lone(residuals)
-        limit = jnp.maximum(_limit(data, sizes := abs(root * residuals)), least)
+        bias = _SHAPE_ALLOWANCE * root * averaged(abs(averaged(residuals))) * ~is_spike
         excess = jnp.maximum(sizes - jnp.maximum(bias - limit / 4, 0), 0)  # noise alone allows none
-        return divide(excess, limit, (limit > 0) & ~bends.show_no_noise(abs(residuals)))
+        return _over(excess, limit) * ~bends.show_no_noise(abs(residuals))
 
     return judge
 
@@ -146,8 +157,12 @@ def _median(values: Array, present: Array) -> Array:
     sort. Values that agree to float32's precision count as tied.
     """
     fixed, count = lax.stop_gradient(values), present.sum(-1, keepdims=True, dtype=jnp.int32)
-    peak = jnp.where(present, fixed, 0).max(-1, keepdims=True)
-    keys = lax.bitcast_convert_type(divide(fixed, peak, peak > 0).astype(jnp.float32), jnp.int32)
+    # Scaled to their typical exponent, the values near the median fit a float32 beside any outlier.
+    counted = present & (fixed > 0)
+    exponents = jnp.where(counted, jnp.frexp(fixed)[1], 0).astype(jnp.float32)
+    typical = exponents.sum(-1, keepdims=True) / jnp.maximum(counted.sum(-1, keepdims=True), 1)
+    scaled = jnp.minimum(fixed * jnp.exp2(-typical.astype(fixed.dtype)) * 2.0**-60, 1)
+    keys = lax.bitcast_convert_type(scaled.astype(jnp.float32), jnp.int32)
     keys = jnp.where(present, keys, 2**30)
     # XLA adds whole arrays several times faster than it sums along an axis.
     whole = jnp.pad(keys, ((0, 0), (0, -keys.shape[1] % 16)), constant_values=2**30)
@@ -161,7 +176,7 @@ def _median(values: Array, present: Array) -> Array:
         higher = key + (2**29 >> number).astype(jnp.int32)
         return jnp.where(below(higher) <= (count - 1) // 2, higher, key)
 
-    lower = lax.fori_loop(0, 30, next_bit, jnp.zeros(peak.shape, jnp.int32))
+    lower = lax.fori_loop(0, 30, next_bit, jnp.zeros(typical.shape, jnp.int32))
     following = jnp.where(keys > lower, keys, 2**30).min(-1, keepdims=True)
     upper = jnp.where(below(lower + 1) > count // 2, lower, following)
 

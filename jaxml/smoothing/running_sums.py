@@ -63,7 +63,10 @@ class RunningSums:
         grid, (y, w), K = self.grid, data.cleaned(), np.array(model.kernel.coefficients)
         squared, h = np.convolve(K, K), grid.bandwidth[:, None]
         order = len(squared) + model.squares if model.squares else len(K) + model.moments
-        orders = order - 1, len(K) + model.degree
+        fields, orders = [w, w * y], [order - 1, len(K) + model.degree]
+        if model.squares and data.excess is not None:
+            fields.append(data.for_squares())
+            orders.append(order - 1)
 
         def by_grid(field: Array) -> Array:
             """(grids, curves on each, points)."""
@@ -71,20 +74,21 @@ class RunningSums:
 
         windows = self.first, self.last, self.anchor, self.size
         about_anchors = jax.vmap(partial(_about_anchors, orders=orders, style=self.style))
-        tables, unit = about_anchors(grid.x, h.max((1, 2)), windows, [by_grid(w), by_grid(w * y)])
+        tables, unit = about_anchors(grid.x, h.max((1, 2)), windows, list(map(by_grid, fields)))
         delta = (grid.x[:, None].along(self.anchor) - grid.queries[:, None]) / h
         # An anchor's unit may be so much longer than a query's bandwidth that its powers overflow.
         in_range = unit / h < float(jnp.finfo(h.dtype).max) ** (0.5 / order)
         ratio, delta = jnp.where(in_range, unit / h, 0), jnp.where(self.size > 0, delta, 0)
-        of_w, of_wy = (_Halves(table, ratio, delta) for table in tables)
+        of_w, of_wy, *others = (_Halves(table, ratio, delta) for table in tables)
 
         moments, of_data = of_w.sums(K, model.moments), of_wy.sums(K, model.degree + 1)
         errors = [of_w.error(K, 2 * k, grid.per_unit) for k in range(model.degree + 1)]
         covered = in_range.all(1) & ((moments[0] != 0) | (errors[0] == 0))  # or it cancelled away
         sums = Sums(moments, [], lambda a: dot(a, of_data), errors, covered)
         if model.squares:
-            error = of_w.error(squared, 0, grid.per_unit)
-            sums = sums._replace(squares=of_w.sums(squared, model.squares), square_error=error)
+            of_noise = others[0] if others else of_w
+            error = of_noise.error(squared, 0, grid.per_unit)
+            sums = sums._replace(squares=of_noise.sums(squared, model.squares), square_error=error)
         return finish(sums, given)
 
 

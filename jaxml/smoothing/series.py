@@ -35,7 +35,8 @@ class Series:
         half = abs(self.x).max(1, keepdims=True)
         size = w.sum(1, keepdims=True) * jnp.finfo(w.dtype).eps
         errors = [size * (half + abs(self.q)) ** (2 * k) for k in range(model.degree + 1)]
-        squares, covered = self._moments(w, model.squares, 2), half * abs(self.q) < 2.5
+        squares = self._moments(data.for_squares(), model.squares, 2)
+        covered = half * abs(self.q) < 2.5
         return finish(Sums(moments, squares, lambda a: dot(a, of_data), errors, covered), given)
 
     def _moments(self, field: Array, count: int, power: int) -> list[Array]:

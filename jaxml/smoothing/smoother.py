@@ -22,6 +22,7 @@ class _Options(TypedDict, total=False):
     derivative: int
     robust: int
     absolute_weights: bool
+    variance: ArrayLike | None
     axis: int
     solver: str
 
@@ -88,6 +89,7 @@ def smooth(
     robust: int = 0,
     return_std: bool = False,
     absolute_weights: bool = False,
+    variance: ArrayLike | None = None,
     axis: int = -1,
     solver: str = "auto",
 ) -> AnyArray | tuple[AnyArray, ...]:
@@ -112,8 +114,10 @@ def smooth(
         return_std: Also return standard errors. They leave out smoothing bias.
         absolute_weights: The weights are inverse variances. Otherwise the noise level of each
             curve is estimated from its residuals.
-        axis: The axis of `y` that holds the points; also of the result, and of `x`, `weights` and
-            `at` where they have as many axes as `y`.
+        variance: The noise's variance, where it is not 1 / `weights`: a number, `(n,)` or shaped
+            like `y`. It makes the standard errors exact, and leaves the values as they are.
+        axis: The axis of `y` that holds the points; also of the result, and of the other arrays
+            where they have as many axes as `y`.
         solver: "direct" solves the definition at each query, at a cost of n for each.
 
     Returns:
@@ -131,12 +135,14 @@ def smooth(
     )
     if absolute_weights and weights is None:
         raise ValueError("absolute_weights needs weights: pass the inverse variances of y")
+    if absolute_weights and variance is not None:
+        raise ValueError("absolute_weights and variance both give the noise; pass one of them")
     if bandwidth is None:
         raise ValueError("bandwidth is None; `select_bandwidth` chooses one")
     direct = choose("solver", solver, {"auto": False, "direct": True})
     passes = whole_number("robust", robust, 0)
-    task = LocalRegression(model, passes, bool(absolute_weights), direct)
-    curves, layout = as_curves(x, y, weights, at, bandwidth, axis, absolute_weights)
+    task = LocalRegression(model, passes, bool(absolute_weights) or variance is not None, direct)
+    curves, layout = as_curves(x, y, weights, at, bandwidth, axis, absolute_weights, variance)
     results = [layout.restore(r, derivative) for r in driver.run(task, curves, 1 + task.return_std)]
     return tuple(results) if return_std else results[0]
 

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 import jaxml as library
 from jaxml.cli.common import CACHE_BYTES
 from jaxml.io import npy, reading, smoothed_fits
-from tests.smoothing.reference import smooth_directly
+from tests.smoothing.reference import smooth_directly, smoother_matrix
 
 X = np.arange(1150.0, 1250)
 
@@ -31,7 +31,7 @@ def test_rows_in_and_rows_out(jaxml, flux):
     assert_allclose(
         np.loadtxt("out.csv", delimiter=","), [X, *smooth_directly(X, flux, 5)], atol=1e-12
     )
-    assert f"bandwidth {library.select_bandwidth(X, flux):.4g}" in jaxml(
+    assert f"bandwidth {library.select_bandwidth(X, flux, leave_out=3):.4g}" in jaxml(
         "smooth", "in.csv", "--bandwidth", "auto", "-o", "out.csv"
     )
 
@@ -171,3 +171,61 @@ def test_the_cache_is_used_and_may_be_unusable(flux, tmp_path):
             assert (done.returncode, done.stderr) == (0, b"")
     assert list((tmp_path / "cache/jaxml").glob("*-cache"))
     assert not stale.exists()
+
+
+@pytest.fixture
+def forest(jaxml, rng):
+    """A quarter of the pixels are dark, and have the small errors of photon noise."""
+    x = np.arange(4000.0, 8000)
+    truth = np.where(rng.random(len(x)) < 0.25, 0.05, 1)
+    error = np.sqrt(truth + 0.05) / 30
+    table = pd.DataFrame({"wavelength": x, "flux": rng.normal(truth, error), "error": error})
+    table.to_csv("forest.csv", index=False)
+    return table
+
+
+@pytest.mark.parametrize("bandwidth", ["5", "100", "300km/s", "5px"])
+def test_smoothing_keeps_the_mean_flux(jaxml, forest, bandwidth):
+    jaxml("smooth", "forest.csv", "--bandwidth", bandwidth, "-o", "out.csv")
+    assert pd.read_csv("out.csv").flux.mean() == pytest.approx(forest.flux.mean(), rel=0.005)
+
+
+def test_plain_inverse_variances_are_an_option(jaxml, forest):
+    np.save("x.npy", forest.wavelength)
+    np.save("y.npy", forest.flux)
+    np.save("ivar.npy", forest.error**-2)
+    plain = library.smooth(forest.wavelength, forest.flux, 5, weights=forest.error**-2)
+    assert plain.mean() < 0.35
+    jaxml("smooth", "forest.csv", "--weighting", "ivar", "-o", "out.csv")
+    assert_allclose(pd.read_csv("out.csv").flux, plain)
+    jaxml("smooth", "y.npy", "--x", "x.npy", "--ivar", "ivar.npy", "-o", "out.npy")
+    assert np.load("out.npy").mean() == pytest.approx(forest.flux.mean(), rel=0.005)
+
+
+def test_errors_are_exact_and_bad_pixels_count_for_little(jaxml, forest):
+    forest = forest[:300].copy()
+    forest.loc[100:104, "error"] = 10  # a sky line
+    forest.loc[100:104, "flux"] += 20
+    forest.loc[200, ["flux", "error"]] = 1e6, 0
+    forest.to_csv("forest.csv", index=False)
+    jaxml("smooth", "forest.csv", "-o", "out.csv")
+    written = pd.read_csv("out.csv")
+    assert written.flux.between(0.2, 1.2).all()
+    ivar = (forest.error**-2).replace(np.inf, 0).to_numpy()
+    weights = library.balanced_weights(forest.flux.to_numpy(), ivar)
+    L = smoother_matrix(forest.wavelength.to_numpy(), 5, weights)
+    assert_allclose(written.error, np.sqrt(L**2 @ forest.error**2), rtol=1e-7)
+
+
+def test_errors_that_a_file_names_can_be_dropped(jaxml, forest):
+    forest.loc[200, ["flux", "error"]] = 1e6, 0
+    forest.to_csv("forest.csv", index=False)
+    jaxml("smooth", "forest.csv", "--uncertainty", "none", "-o", "out.csv")
+    expected = library.smooth(forest.wavelength, forest.flux.where(forest.error > 0), 5)
+    assert_allclose(pd.read_csv("out.csv").flux, expected)
+
+
+def test_the_automatic_bandwidth_smooths_a_real_spectrum(jaxml, surveys):
+    path = surveys / "boss" / "spec-3655-55240-0002.fits"
+    output = jaxml("smooth", path, "--bandwidth", "auto", "-o", "out.csv")
+    assert 7 < float(output.split()[1].rstrip(",")) < 11

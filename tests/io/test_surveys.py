@@ -205,7 +205,8 @@ def test_images(cards, expected):
 
 
 def test_other_real_instruments(surveys):
-    keck, shooter = (read_spectra(path) for path in sorted((surveys / "other").iterdir()))
+    paths = (surveys / "other" / name for name in ("PH957_f.fits", "XShooter_XQ100.fits.gz"))
+    keck, shooter = (read_spectra(path) for path in paths)
     assert_allclose(
         [keck.wavelength[0], *shooter.wavelength[[0, -1]]], [3811.5108, 9817.51, 18235], 1e-6
     )

@@ -23,10 +23,21 @@ def test_missing_points_and_other_queries_match_statsmodels(rng):
     assert_allclose(lowess(x, y, 0.2, at=at), [peer(row, x, 0.2, xvals=at) for row in y], atol=1e-8)
 
 
-def test_a_spike_on_a_flat_line_keeps_its_value_as_in_statsmodels():
-    x, y = np.arange(200.0), np.ones(200)
-    y[[19, 120]] = 11
-    assert_allclose(lowess(x, y, 0.06), peer(y, x, 0.06, return_sorted=False), atol=1e-8)
+@pytest.mark.parametrize("robust", [1, 2, 3])
+@pytest.mark.parametrize("level", [0, 1])
+def test_spikes_leave_a_flat_line(level, robust):
+    x, y = np.arange(200.0), np.full((3, 200), float(level))
+    y[0, [19, 120]] = 50
+    y[1, [0, 199]] = -50
+    y[2, 100:103] = 50
+    assert_allclose(lowess(x, y, 0.06, robust=robust), level, atol=1e-9)
+
+
+@pytest.mark.parametrize("noise", [0, 0.03])
+def test_an_exponential_over_14_decades_matches_statsmodels(noise, rng):
+    x = np.linspace(0, 14, 200)
+    y = 10**x * rng.normal(1, noise, 200)
+    assert_allclose(lowess(x, y, 0.1), peer(y, x, 0.1, return_sorted=False), rtol=1e-7)
 
 
 def test_a_long_curve_matches_statsmodels(rng):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from jaxml import smooth
+from jaxml import lowess, smooth
 
 X = np.arange(300.0)
 
@@ -42,3 +42,26 @@ def test_a_peak_stays_while_noise_and_outliers_go(rng):
     y[:, 40:45] += np.linspace(5, 500, 20)[:, None]
     y[:, 150] += 200
     assert abs(smooth(X, y, 5, robust=3) - smooth(X, peak, 5)).max() < 0.5
+
+
+@pytest.mark.parametrize(
+    ("unit", "fill"), [(1, 1e20), (1, -9999), (1e-17, -9999), (1e-17, 1e30), (1, 1e100)]
+)
+def test_a_fill_value_is_one_more_outlier(unit, fill, rng):
+    x, y = X[:200], rng.normal(1, 0.1, (8, 200))
+    y[:, 50] = 30
+    y *= unit
+    y[:, 150] = fill
+    assert abs(smooth(x, y, 3, robust=3) / unit - 1).max() < 0.2
+    assert abs(lowess(x, y, 0.1) / unit - 1)[:, [50, 150]].max() < 0.2
+
+
+@pytest.mark.parametrize(("bandwidth", "length"), [(2, 2), (2, 4), (1.5, 4), (3, 6), (5, 10)])
+def test_a_run_of_outliers_goes(bandwidth, length, rng):
+    y = rng.normal(1, 0.1, (12, 300))
+    heights = np.array([30, -30, 1e4, 5])[:, None]
+    y[:4, 100 : 100 + length] += heights
+    y[4:8, 100 : 100 + length] += 3 * heights * rng.uniform(0.7, 1.3, (4, length))
+    y[8:, 100 : 100 + length] += heights
+    y[8:, 99] = np.nan
+    assert abs(smooth(X, y, bandwidth, robust=3) - 1).max() < 0.35

@@ -246,3 +246,36 @@ def test_degenerate_input():
 def test_bad_input_is_named(changes, message):
     with pytest.raises(ValueError, match=message):
         smooth(**{"x": [1, 2, 3], "y": [1, 2, 3], "bandwidth": 1, **changes})
+
+
+def test_a_column_is_not_taken_for_curves_of_one_point(rng):
+    x, y = np.arange(50.0)[:, None], rng.normal(size=(50, 1))
+    with pytest.raises(ValueError, match="pass axis=0"):
+        smooth(x, y, 3)
+    assert_allclose(smooth(x, y, 3, axis=0)[:, 0], smooth(x[:, 0], y[:, 0], 3))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "bandwidth", "solver"),
+    [
+        ("gaussian", 2, "auto"),
+        ("gaussian", 2, "direct"),
+        ("gaussian", 60, "auto"),
+        ("gaussian", 3000, "auto"),
+        ("tricube", 700, "auto"),
+    ],
+)
+def test_errors_are_exact_for_a_given_variance(kernel, bandwidth, solver, rng):
+    x, at = rng.uniform(0, 1000, 1000), rng.uniform(0, 1000, 200)
+    weights, variance = rng.uniform(0.1, 3, (2, 2, 1000))
+    weights[:, (x > 300) & (x < 312)] = 0
+    variance[weights == 0] = np.inf
+    y = rng.normal(size=(2, 1000))
+    options = {"at": at, "kernel": kernel, "solver": solver, "return_std": True}
+    values, std = smooth(x, y, bandwidth, weights=weights, variance=variance, **options)
+    for row in range(2):
+        L = smoother_matrix(x, bandwidth, weights[row], at, kernel=kernel)
+        assert_allclose(values[row], L @ y[row], atol=1e-8)
+        assert_allclose(std[row] ** 2, L**2 @ np.nan_to_num(variance[row], posinf=0), rtol=1e-6)
+    with pytest.raises(ValueError, match=r"variance\[0, \d+\] is inf"):
+        smooth(x, y, bandwidth, variance=variance, **options)

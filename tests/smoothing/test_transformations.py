@@ -86,3 +86,35 @@ def test_selected_bandwidth_has_a_gradient(x64, rng):
     assert slope == pytest.approx(
         (select_bandwidth(x, y + step) - select_bandwidth(x, y - step)) / 2, rel=0.02
     )
+
+
+@pytest.mark.parametrize("solver", ["auto", "direct"])
+@pytest.mark.parametrize("bandwidth", [0.3, 3.0])
+def test_a_weight_of_zero_has_the_gradient_of_a_tiny_one(bandwidth, solver, rng, x64):
+    x, y = np.arange(30.0), rng.normal(size=30)
+    y[20] = np.nan
+
+    @jax.jit
+    @jax.grad
+    def slope(weight):
+        weights = jnp.ones(30).at[10].set(weight)
+        return smooth(x, y, bandwidth, weights=weights, solver=solver)[10]
+
+    assert abs(slope(0.0)) > 0.01
+    assert_allclose(slope(0.0), slope(1e-10), rtol=1e-6)
+
+
+@pytest.mark.parametrize("robust", [0, 1])
+def test_curves_too_short_for_errors_leave_the_other_gradients_alone(robust, rng, x64):
+    x, y = np.arange(30.0), rng.normal(size=(3, 30))
+    y[1] = y[2, 2:] = np.nan
+
+    def gradients(y):
+        def total(bandwidth, weights):
+            options = {"weights": weights, "robust": robust, "return_std": True}
+            return smooth(x, y, bandwidth, **options)[1][0].sum()
+
+        return jax.jit(jax.grad(total, (0, 1)))(3.0, jnp.ones(30))
+
+    for found, alone in zip(gradients(y), gradients(y[:1]), strict=True):
+        assert_allclose(found, alone, rtol=1e-7, equal_nan=False)

@@ -47,7 +47,9 @@ def _loss_with_alpha(loss: Objective, fit: newton.State) -> Array:
     """Return a fit's loss with its terms in α alone, so that fits at two α can be compared."""
     rows = loss.problem.examples
     rising = misfits.log_rising(rows.y, loss.problem.dispersion)
-    return fit.here.value - jnp.average(jnp.where(rows.weights > 0, rising, 0), weights=rows.weights)
+    return fit.here.value - jnp.average(
+        jnp.where(rows.weights > 0, rising, 0), weights=rows.weights
+    )
 
 
 class _Search(NamedTuple):

@@ -5,7 +5,7 @@ Names load on first use, so that importing the package, or asking the command fo
 
 import lazy_loader
 
-from jaxml import forks  # noqa: F401  (it must be watching before any fork)
+from jaxml._core import forks  # noqa: F401  (it must be watching before any fork)
 
 __version__ = "0.2.0"
 

@@ -2,7 +2,7 @@ from . import hand_derived as hand_derived
 from . import losses as losses
 from . import plots as plots
 from . import quasar as quasar
-from .checks import FitError as FitError
+from ._core.checks import FitError as FitError
 from .derivatives import check_derivatives as check_derivatives
 from .features import polynomial_features as polynomial_features
 from .io.reading import read_spectra as read_spectra
@@ -13,6 +13,7 @@ from .models.gda import fit_gda as fit_gda
 from .models.glm import Family as Family
 from .models.glm import fit_glm as fit_glm
 from .optimize import minimize as minimize
+from .smoothing import Kernel as Kernel
 from .smoothing import lowess as lowess
 from .smoothing import select_bandwidth as select_bandwidth
 from .smoothing import smooth as smooth

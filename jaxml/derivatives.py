@@ -9,9 +9,9 @@ import numpy as np
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from jaxml.arrays import AnyArray
-from jaxml.boundary import eager_float64
-from jaxml.checks import as_arguments, as_floats, as_real, whole_number
+from jaxml._core.arrays import AnyArray
+from jaxml._core.boundary import eager_float64
+from jaxml._core.checks import as_arguments, as_floats, as_real, whole_number
 from jaxml.differences import Slopes, central_differences
 from jaxml.precision import epsilon, precision_of
 

@@ -7,8 +7,8 @@ from typing import Any, Literal, TypedDict, Unpack, overload
 import jax
 import numpy as np
 
-from jaxml.arrays import AnyArray, ArrayLike, Host, float_type, namespace
-from jaxml.checks import as_real, require_memory, whole_number
+from jaxml._core.arrays import AnyArray, ArrayLike, Host, float_type, namespace
+from jaxml._core.checks import as_real, require_memory, whole_number
 
 MAX_COLUMNS = 100_000
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy import special
 
-from jaxml.arrays import polynomial
+from jaxml._core.arrays import polynomial
 
 Elementwise = Callable[[Array], Array]
 

@@ -15,11 +15,11 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from jaxml import misfits
-from jaxml.arrays import AnyArray, ArrayLike, matmul
-from jaxml.boundary import Boundary
-from jaxml.checks import as_floats, choose, positive_class
-from jaxml.labels import require_same_rows
-from jaxml.linalg import inverse_root
+from jaxml._core.arrays import AnyArray, ArrayLike, matmul
+from jaxml._core.boundary import Boundary
+from jaxml._core.checks import as_floats, choose, positive_class
+from jaxml._core.labels import require_same_rows
+from jaxml._core.linalg import inverse_root
 from jaxml.links import IDENTITY, LINKS, LOGIT, Link, softplus
 
 __all__ = [

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxml.arrays import polynomial
+from jaxml._core.arrays import polynomial
 from jaxml.links import Link
 
 _SHIFT = 8  # past this, five terms of Stirling's series give thirteen digits

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxml.arrays import AnyArray, Kind
+from jaxml._core.arrays import AnyArray, Kind
 
 
 class Status(IntEnum):
@@ -27,7 +27,7 @@ class Status(IntEnum):
 
 
 # The data admit no fit, however hard a solver tries.
-NO_FIT = Status.COLLINEAR, Status.ONE_CLASS, Status.SEPARATED, Status.INVALID_DATA
+NO_FIT = Status.COLLINEAR, Status.ONE_CLASS, Status.SEPARATED, Status.INVALID_DATA, Status.BOUNDARY
 MESSAGES = {
     Status.CONVERGED: "converged",
     Status.MAX_STEPS: "not converged within max_steps",

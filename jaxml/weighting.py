@@ -18,15 +18,15 @@ from typing import Any
 
 import numpy as np
 
-from jaxml.arrays import ArrayLike, divide
-from jaxml.checks import as_real
-from jaxml.units import LIGHT, unit_of, without_unit
+from jaxml._core.arrays import ArrayLike, divide
+from jaxml._core.checks import as_real
+from jaxml._core.units import LIGHT, unit_of, without_unit
 
 _SHORTEST_BLOCK = 64  # pixels; the gain and the mean flux are found from three blocks together
 _ORDINARY = 2  # up to this times the geometric mean, variances count alike in the first fit
 _PASSES = 2  # each later fit is weighted by the result of the one before
 _FLOOR = 0.25  # of the typical variance nearby: what is left where the slope would take it all
-_CHUNK = 2**15  # pixels at a time, which stay in the processor's cache
+_CHUNK = 2**16  # pixels at a time, which stay in the processor's cache
 
 
 def balanced_weights(flux: ArrayLike, ivar: ArrayLike, width: float = 0) -> np.ndarray:
@@ -54,7 +54,7 @@ def balanced_weights(flux: ArrayLike, ivar: ArrayLike, width: float = 0) -> np.n
             f"flux has shape {flux.shape} and ivar has {ivar.shape}; both must be (..., pixels)"
         )
     n = flux.shape[-1]
-    block = int(min(max(width, _SHORTEST_BLOCK), n))
+    block = int(max(min(width, n), _SHORTEST_BLOCK))
     flux_rows = flux.reshape(-1, n)
     ivar_rows = ivar.reshape(-1, n)
     weights = np.empty(flux_rows.shape, np.result_type(ivar, np.float32))
@@ -110,9 +110,15 @@ def _balanced(flux: np.ndarray, ivar: np.ndarray, block: int) -> np.ndarray:
     rows, n = flux.shape
     present = (ivar > 0) & (ivar < np.inf) & np.isfinite(flux)
 
-    def in_blocks(values: np.ndarray) -> np.ndarray:
-        blocks = np.zeros((rows, -(-n // block) * block))
-        np.copyto(blocks[:, :n], values, where=present)
+    # Blocks start at each row's own first pixel, so that padding a spectrum changes nothing.
+    starts = present.argmax(1)
+    stops = np.where(present.any(1), n - present[:, ::-1].argmax(1), 1)
+    spans = [slice(start, stop) for start, stop in zip(starts, stops, strict=True)]
+
+    def in_blocks(array: np.ndarray) -> np.ndarray:
+        blocks = np.zeros((rows, -(-(stops - starts).max() // block) * block), array.dtype)
+        for row, span in enumerate(spans):
+            blocks[row, : span.stop - span.start] = array[row, span]
         return blocks.reshape(rows, -1, block)
 
     def nearby(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -123,14 +129,15 @@ def _balanced(flux: np.ndarray, ivar: np.ndarray, block: int) -> np.ndarray:
         sums[:, :-1] += own[:, 1:] / 2
         return sums
 
-    values = in_blocks(flux)
-    counted = in_blocks(np.ones(1))
-    variance = in_blocks(1 / ivar)
-    typical = np.exp(nearby(in_blocks(-np.log(ivar)), counted) / nearby(counted, counted))
+    used = in_blocks(present)
+    counted = used.astype(float)
+    values = np.where(used, in_blocks(flux), 0).astype(float, copy=False)
+    variance = 1 / np.where(used, in_blocks(ivar), 1).astype(float, copy=False)
+    typical = np.exp(nearby(np.log(variance), counted) / nearby(counted, counted))
     balanced = np.fmax(variance, _ORDINARY * typical)
     for _ in range(_PASSES):
         # The scatter of a variance is in proportion to it.
-        fit_weights = np.where(counted > 0, 1 / balanced**2, 0)
+        fit_weights = counted / balanced**2
         total = nearby(fit_weights, counted)
         mean_flux = nearby(fit_weights, values) / total
         mean_variance = nearby(fit_weights, variance) / total
@@ -139,6 +146,10 @@ def _balanced(flux: np.ndarray, ivar: np.ndarray, block: int) -> np.ndarray:
         spread = mean_square - mean_flux**2
         covariance = nearby(weighted_values, variance) / total - mean_flux * mean_variance
         gain = divide(covariance, spread, spread > 1e-10 * mean_square)  # else it is rounding
-        balanced = np.fmax(variance - gain * (values - mean_flux), _FLOOR * mean_variance)
+        floor = np.where(total > 0, _FLOOR * mean_variance, 1)
+        balanced = np.fmax(variance - gain * (values - mean_flux), floor)
     # Invalid weights are passed on as they came, for the caller's checks to find.
-    return np.where(present, 1 / balanced.reshape(rows, -1)[:, :n], ivar)
+    weights = ivar.astype(float)
+    for row, (span, own) in enumerate(zip(spans, 1 / balanced.reshape(rows, -1), strict=True)):
+        np.copyto(weights[row, span], own[: span.stop - span.start], where=present[row, span])
+    return weights

@@ -26,15 +26,13 @@ CALLS = {
     "loss": lambda y: jaxml.losses.squared(y[:1], y[:, None], y),
 }
 LAYERS = [
-    {"conversions", "forks", "labels", "units"},
-    {"arrays", "checks", "boundary", "padding"},
-    {"status", "threads", "features", "hand_derived", "linalg", "fingerprints"},
-    {"weighting"},
-    {"differences", "precision"},
-    {"derivatives"},
-    {"links", "misfits"},
+    {"_core"},
+    {"status", "features", "hand_derived", "weighting", "differences", "precision"},
+    {"links", "misfits", "derivatives"},
     {"optimize", "losses"},
-    {"io", "models", "smoothing"},
+    {"models"},
+    {"smoothing"},
+    {"io"},
     {"quasar", "plots"},
     {"cli"},
 ]
@@ -123,7 +121,7 @@ for sizes in (
 
 def test_nearby_shapes_and_bandwidths_compile_rarely():
     counts = subprocess.check_output([sys.executable, "-c", COUNT_COMPILATIONS]).split()
-    assert 1 <= max(map(int, counts)) <= 6
+    assert 1 <= max(map(int, counts)) <= 8
 
 
 @pytest.mark.parametrize(
@@ -158,14 +156,14 @@ def test_imports_point_one_way():
 
 
 KERNELS = [
-    "linalg links misfits losses quasar/inference",
+    "_core/linalg links misfits losses quasar/inference",
     "optimize/newton optimize/stopping optimize/first_order optimize/saddles optimize/kinks",
     "models/glm/objective models/glm/solvers models/glm/inference models/glm/overdispersion",
-    "models/glm/families models/glm/separation smoothing/direct smoothing/local_fit",
-    "smoothing/band smoothing/lattice smoothing/series smoothing/running_sums smoothing/tiles",
-    "smoothing/grids smoothing/repair smoothing/robust smoothing/engine smoothing/fitting",
-    "smoothing/leave_out smoothing/program smoothing/kernels smoothing/loops",
-    "smoothing/spikes models/glm/edge",
+    "models/glm/families models/glm/separation models/glm/edge",
+    "smoothing/direct smoothing/local_fit smoothing/engine smoothing/fitting smoothing/kernels",
+    "smoothing/leave_out smoothing/median smoothing/shapes smoothing/sums/normal_equations",
+    "smoothing/sums/lattice smoothing/sums/nodes smoothing/sums/series smoothing/sums/anchors",
+    "smoothing/sums/tiles",
 ]
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxml.checks import require_memory
+from jaxml._core.checks import require_memory
 from jaxml.io.staging import staged
 
 

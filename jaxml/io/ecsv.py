@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from jaxml.checks import as_real
+from jaxml._core.checks import as_real
+from jaxml._core.units import unit_of, without_unit
 from jaxml.io import columns, identifiers
 from jaxml.io.headings import heading, parsed_unit
 from jaxml.io.spectra import Spectra
 from jaxml.io.text import Table
-from jaxml.units import unit_of, without_unit
 
 
 def is_ecsv(table: Table) -> bool:

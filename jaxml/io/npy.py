@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy_format
 
-from jaxml.arrays import float_type
+from jaxml._core.arrays import float_type
 from jaxml.io.reading import about
 
 _SLAB = 2**22  # entries

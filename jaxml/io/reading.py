@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxml.checks import choose
+from jaxml._core.checks import choose
 from jaxml.io.catalog import Catalog
 from jaxml.io.columns import UNCERTAINTIES
 from jaxml.io.complaints import CatalogError, PathLike, about

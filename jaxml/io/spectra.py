@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from jaxml.arrays import ArrayLike, float_type
-from jaxml.checks import as_real, require, require_memory
-from jaxml.labels import last_labels, require_aligned, row_labels
-from jaxml.units import as_weights, in_angstroms, in_unit, unit_of, without_unit
+from jaxml._core.arrays import ArrayLike, float_type
+from jaxml._core.checks import as_real, require, require_memory
+from jaxml._core.labels import last_labels, require_aligned, row_labels
+from jaxml._core.units import as_weights, in_angstroms, in_unit, unit_of, without_unit
 
 # Whether a field is None depends on the file, which users know and a type checker cannot.
 ArrayOrNone: TypeAlias = np.ndarray | Any

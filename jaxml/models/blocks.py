@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 import jax
 import numpy as np
 
-from jaxml.threads import THREADS, in_threads, single_threaded_blas
+from jaxml._core.threads import THREADS, in_threads, single_threaded_blas
 
 T = TypeVar("T")
 

@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxml.arrays import AnyArray
-from jaxml.checks import as_real
+from jaxml._core.arrays import AnyArray
+from jaxml._core.checks import as_real
+from jaxml._core.labels import in_order_of
 from jaxml.features import column_names
-from jaxml.labels import in_order_of
 from jaxml.models.tables import MAX_COLUMNS, as_matrix
 
 Levels = tuple[Any, ...]

@@ -9,10 +9,10 @@ from typing import Any, Generic, Literal, overload
 import jax
 import numpy as np
 
-from jaxml.arrays import AnyArray, ArrayLike, Host, Kind, divide, is_traced, matmul, namespace
-from jaxml.boundary import Boundary
-from jaxml.checks import as_real, choose, require, whole_number
-from jaxml.labels import in_order_of, require_aligned, row_labels
+from jaxml._core.arrays import AnyArray, ArrayLike, Host, Kind, divide, is_traced, matmul, namespace
+from jaxml._core.boundary import Boundary
+from jaxml._core.checks import as_real, choose, require, whole_number
+from jaxml._core.labels import in_order_of, require_aligned, row_labels
 from jaxml.models import neighbours
 from jaxml.models.tables import require_finite
 

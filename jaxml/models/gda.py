@@ -9,24 +9,25 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxml import linalg
-from jaxml.arrays import A, AnyArray, ArrayLike, Host, Kind, is_traced, matmul
-from jaxml.boundary import Boundary
-from jaxml.checks import FitError, positive_class
+from jaxml._core import linalg
+from jaxml._core.arrays import A, AnyArray, ArrayLike, Host, Kind, is_traced, matmul
+from jaxml._core.boundary import Boundary
+from jaxml._core.checks import FitError, positive_class
+from jaxml._core.compiling import compiled
+from jaxml._core.labels import last_labels, require_aligned, row_labels
+from jaxml._core.padding import bucket, padded
+from jaxml._core.threads import single_threaded_blas
 from jaxml.features import column_names
-from jaxml.labels import last_labels, require_aligned, row_labels
 from jaxml.links import LOGIT
 from jaxml.models.blocks import STREAM_FROM, sum_over_blocks
 from jaxml.models.encoding import Columns
 from jaxml.models.linear import elementwise, linear_predictor
 from jaxml.models.tables import as_matrix, batch_shape, per_example, require_finite_columns
-from jaxml.padding import bucket, padded
 from jaxml.status import Outcome, Status, first_status
-from jaxml.threads import single_threaded_blas
 
 _ROUNDINGS = 4  # a column whose spread is within this many rounding errors is constant
 _SAMPLE = 500  # rows of a class, for a rough mean to measure from
-_sigmoid = jax.jit(LOGIT.mean)
+_sigmoid = compiled(LOGIT.mean)
 
 
 @jax.tree_util.register_dataclass
@@ -141,7 +142,7 @@ def _moments(X: AnyArray, member: AnyArray, rough: AnyArray) -> _Moments:
     return _Moments(member.sum(1), matmul(member, deviations), matmul(deviations.T, deviations))
 
 
-@jax.jit
+@compiled
 def _estimates(
     moments: _Moments[jax.Array], rough: jax.Array, resolution: jax.Array
 ) -> tuple[jax.Array, ...]:
@@ -172,7 +173,7 @@ def _estimates(
     return *(jnp.where(status == 0, array, jnp.nan) for array in estimates), status, blamed
 
 
-@jax.jit
+@compiled
 @partial(jnp.vectorize, signature="(m,p),(k,m),()->(),(k,p),(p,p),(q),(),(p)")
 def _fit(X: jax.Array, member: jax.Array, resolution: jax.Array) -> tuple[jax.Array, ...]:
     rough = matmul(member, X) / member.sum(1, keepdims=True)

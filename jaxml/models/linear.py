@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jaxml.arrays import AnyArray, matmul, namespace
-from jaxml.padding import bucket, padded
+from jaxml._core.arrays import AnyArray, matmul, namespace
+from jaxml._core.padding import bucket, padded
 
 
 def linear_predictor(

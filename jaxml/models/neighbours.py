@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxml.arrays import AnyArray, Kind, matmul, namespace
-from jaxml.threads import in_threads, single_threaded_blas
+from jaxml._core.arrays import AnyArray, Kind, matmul, namespace
+from jaxml._core.threads import in_threads, single_threaded_blas
 
 _HELD = 2**20  # numbers at once for each thread: 8 MB, which the last cache holds
 _TILE = 2048  # rows ranked at once on the host

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxml.arrays import AnyArray, namespace
-from jaxml.checks import as_real, require
+from jaxml._core.arrays import AnyArray, namespace
+from jaxml._core.checks import as_real, require
 
 MAX_COLUMNS = 5000
 

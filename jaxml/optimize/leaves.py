@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxml.arrays import AnyArray
-from jaxml.checks import as_floats, is_list_of_numbers
+from jaxml._core.arrays import AnyArray
+from jaxml._core.checks import as_floats, is_list_of_numbers
 
 _FREE, _HELD = object(), object()
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import jax
@@ -11,12 +10,14 @@ import numpy as np
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from jaxml import linalg, losses
-from jaxml.arrays import AnyArray, is_traced, matmul
-from jaxml.boundary import Boundary
-from jaxml.checks import as_arguments, require_memory, whole_number
-from jaxml.fingerprints import fingerprint
-from jaxml.forks import require_runtime
+from jaxml import losses
+from jaxml._core import linalg
+from jaxml._core.arrays import AnyArray, is_traced, matmul
+from jaxml._core.boundary import Boundary
+from jaxml._core.checks import as_arguments, require_memory, whole_number
+from jaxml._core.compiling import program
+from jaxml._core.fingerprints import fingerprint
+from jaxml._core.forks import require_runtime
 from jaxml.optimize import first_order, newton, stopping
 from jaxml.optimize.leaves import Skeleton, split
 from jaxml.optimize.saddles import is_saddle
@@ -191,7 +192,7 @@ def _optax_steps(
     return first_order.begin(start, solver.init(as_tree(start))), step
 
 
-@partial(jax.jit, static_argnames=("loss", "solver", "rows", "version"))
+@program("loss", "solver", "rows", "version", options={})
 def _minimize(
     loss: _Loss,
     solver: Any,

@@ -13,8 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxml import linalg
-from jaxml.arrays import A, matmul
+from jaxml._core import linalg
+from jaxml._core.arrays import A, matmul
+from jaxml._core.compiling import compiled
 from jaxml.optimize import stopping
 from jaxml.optimize.stopping import Rule
 from jaxml.status import Status, first_status
@@ -96,7 +97,8 @@ def advance(state: State, trial: Derivatives[Array], rule: Rule) -> State:
     )
 
 
-_compiled_begin, _compiled_advance = jax.jit(begin), jax.jit(advance)
+_compiled_begin = compiled(begin)
+_compiled_advance = compiled(advance)
 
 
 def solve(evaluate: Callable[[Array], Derivatives[Array]], start: Array, rule: Rule) -> State:

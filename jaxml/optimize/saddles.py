@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxml import linalg
-from jaxml.arrays import matmul
+from jaxml._core import linalg
+from jaxml._core.arrays import matmul
 
 _PAST = 128  # steps: Newton's method on xᵏ stops k steps short of zero
 _STARTS = 8  # random vectors to find flat directions from, and as many coordinate axes

@@ -21,7 +21,7 @@ _FADING = 0.7  # on a tail like e⁻ᶿ, each step gains 1/e of what the last on
 NEGLIGIBLE = 0.6  # eps to this power is well over rounding, and well under any tolerance
 _PATIENCE = 3  # steps that drift, before that counts
 _CUT_SHORT = 0.03  # Newton's step on a smooth loss is seldom cut to this share, time after time
-_FUTILE = 1e-4  # a share of the loss that is not worth the steps that are left
+_FUTILE = 1e-8  # a share of the loss that is not worth the steps that are left
 
 
 class Rule(NamedTuple):
@@ -78,7 +78,7 @@ def _drift(old: "State", new: "State", steady: Array) -> tuple[Array, Array]:
 def _is_jammed(old: "State", new: "State", rule: Rule) -> Array:
     """Say whether a kink cut the step so short that the steps left would gain next to nothing."""
     value = new.here.value
-    to_come = (old.here.value - value) * (rule.max_steps - new.steps)
+    to_come = (old.here.value - value) * jnp.maximum(rule.max_steps - new.steps - _PATIENCE, 0)
     futile = to_come <= _FUTILE * jnp.minimum(abs(value), new.start_value - value)
     return (old.length < _CUT_SHORT) & futile
 

@@ -5,7 +5,7 @@ from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
-from jaxml.arrays import A
+from jaxml._core.arrays import A
 from jaxml.io.spectra import Spectra
 from jaxml.quasar.forest import OpticalDepth, becker_2013, mean_transmission
 from jaxml.quasar.response import response
@@ -13,6 +13,7 @@ from jaxml.weighting import balanced_weights, weighted_means
 
 FEWEST_BINS = 20  # with data; fewer say too little to set a continuum by
 _SPIKE = 10  # times its neighbours, and times its noise
+_BRIGHT = 5  # times the spectrum's median, which its continuum seldom reaches
 _MEDIAN_OF_CHI2 = 0.455  # with one degree of freedom
 _LEAST_VARIANCE = 1e-8  # so that a noiseless mock gets finite weights, at a signal-to-noise of 10⁴
 Window = tuple[float, float]
@@ -56,10 +57,17 @@ def cleaned(spectra: Spectra) -> tuple[np.ndarray, np.ndarray]:
     return y, w
 
 
-def binned(spectra: Spectra, centres: np.ndarray, tau_eff: OpticalDepth | None) -> Bins:
-    """Average the pixels in each bin. Spectra with no redshifts count as unabsorbed."""
+def binned(
+    spectra: Spectra, centres: np.ndarray, tau_eff: OpticalDepth | None, only: Window | None = None
+) -> Bins:
+    """Average the pixels in each bin. Spectra with no redshifts count as unabsorbed.
+
+    With `only`, the bins outside that window are empty, and their pixels affect no others.
+    """
     (y, w), index = cleaned(spectra), np.rint(spectra.rest_wavelength - centres[0])
     w[_spikes(y, w)] = 0
+    first, last = np.flatnonzero(within(centres, only or (0, np.inf)))[[0, -1]]
+    w *= (index >= first) & (index <= last)
     add_up = partial(sum_in_bins, index, size=len(centres))
     flux, weights = weighted_means(add_up, y, w, balanced_weights(y, w))
     if spectra.redshift is None:
@@ -77,7 +85,11 @@ def _spikes(y: np.ndarray, w: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     places = row, column + 1
     beside_data = (w[row, column] > 0) | (w[row, column + 2] > 0)
     sure = beside_data & (w[places] * size[places] ** 2 > _SPIKE**2)
-    return row[sure], column[sure] + 1
+    row, column = row[sure], column[sure] + 1
+    # Between two dark lines, the continuum itself stands far above its neighbours.
+    rows, which = np.unique(row, return_inverse=True)
+    is_bright = size[row, column] > _BRIGHT * masked_median(size[rows], w[rows] > 0)[which]
+    return row[is_bright], column[is_bright]
 
 
 def resampled(spectra: Spectra, values: np.ndarray, rest: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 import jaxml
-from jaxml.checks import FitError, choose, whole_number
+from jaxml._core.checks import FitError, choose, whole_number
 from jaxml.io.spectra import Spectra
 from jaxml.quasar import repeats
 from jaxml.quasar.binning import Window

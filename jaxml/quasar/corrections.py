@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 from scipy.special import voigt_profile
 
+from jaxml._core.units import LIGHT
 from jaxml.io.catalog import Catalog
 from jaxml.io.catalog_files import ABSORBERS, TROUGHS
 from jaxml.io.complaints import PathLike
 from jaxml.io.line_masks import read_line_mask
 from jaxml.io.spectra import Spectra
 from jaxml.quasar.forest import LYMAN_ALPHA, LYMAN_BETA
-from jaxml.units import LIGHT
 
 # Å. An outflow in C IV may also absorb in Si IV, N V, Lyα, C III*, P V, S IV, O I, O VI and Lyβ.
 _OUTFLOW_LINES = np.array([

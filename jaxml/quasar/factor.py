@@ -10,14 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxml.arrays import A, matmul
-from jaxml.boundary import eager_float64
-from jaxml.padding import bucket
+from jaxml._core.arrays import A, matmul
+from jaxml._core.boundary import eager_float64
+from jaxml._core.compiling import compiled
+from jaxml._core.padding import bucket
+from jaxml._core.threads import in_threads, single_threaded_blas
 from jaxml.quasar import inference, prior
 from jaxml.quasar.binning import Bins
 from jaxml.quasar.flags import Symptoms
 from jaxml.quasar.inference import Parameters
-from jaxml.threads import in_threads, single_threaded_blas
 
 _TRANSMISSIONS = np.linspace(0.01, 1, 200)  # at which the forest's variance is tabulated
 _CPU_ROWS = 16  # stay in the cache, and one program serves any number of spectra
@@ -47,10 +48,10 @@ class Fit(NamedTuple, Generic[A]):
     symptoms: Symptoms
 
 
-most_probable = jax.jit(jax.vmap(inference.most_probable, (None, 0)))
+most_probable = compiled(jax.vmap(inference.most_probable, (None, 0)))
 
 
-@jax.jit
+@compiled
 def _summaries(params: Parameters, rival: Array, wavelength: Array, bins: Bins, at: Array) -> Fit:
     def one(bins: Bins, log_continuum: Array) -> Fit:
         posterior = inference.posterior(params, rival, bins, log_continuum)
@@ -95,5 +96,5 @@ class FactorModel:
     @cached_property
     def _variances(self) -> np.ndarray:
         with eager_float64():
-            parts = jax.jit(inference.mixture)(self.params.log_scatter, _TRANSMISSIONS)
+            parts = compiled(inference.mixture)(self.params.log_scatter, _TRANSMISSIONS)
         return np.asarray(inference.relative_variance(jax.device_get(parts), _TRANSMISSIONS))

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxml.arrays import A, AnyArray
+from jaxml._core.arrays import A, AnyArray
 from jaxml.quasar.inference import Posterior
 
 _OUTFLOWS = np.array([[1220, 1238], [1420, 1546]])  # Å: where they absorb in N V and C IV

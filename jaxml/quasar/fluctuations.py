@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxml.arrays import divide
-from jaxml.checks import whole_number
+from jaxml._core.arrays import divide
+from jaxml._core.checks import whole_number
+from jaxml._core.units import LIGHT
 from jaxml.io.spectra import Spectra
 from jaxml.quasar.binning import within
 from jaxml.quasar.factor import FactorModel
 from jaxml.quasar.forest import becker_2013, mean_transmission
 from jaxml.quasar.model import ContinuumModel, load_model
 from jaxml.quasar.prediction import transmission
-from jaxml.units import LIGHT
 from jaxml.weighting import balanced_weights, weighted_means
 
 BLUEST = 3600.0  # Å, observed; below it BOSS's calibration is poor, and DESI has no pixels

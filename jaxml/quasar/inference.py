@@ -18,8 +18,8 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxml import losses
-from jaxml.arrays import A, divide, gram, matmul
-from jaxml.linalg import inverse_root, solve_positive
+from jaxml._core.arrays import A, divide, gram, matmul
+from jaxml._core.linalg import inverse_root, solve_positive
 from jaxml.quasar.binning import Bins
 
 _NODES = np.linspace(-2.4, 2.4, 7)  # of a standard normal, at which log τ is sampled

@@ -85,6 +85,8 @@ class ContinuumModel:
             bins = binning.binned(spectra, centres, self.tau_eff)
             blank = np.full((len(spectra), len(wavelength)), np.nan)
             observed = preparation.observed(bins, centres) if smoothing else blank
+            if not use_forest:
+                return preparation.bins(spectra, centres, use_forest), observed
             return preparation.normalised(spectra, bins, centres, use_forest), observed
 
         def on_grid(values: np.ndarray) -> np.ndarray:

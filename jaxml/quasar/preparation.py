@@ -10,12 +10,13 @@ import jax
 import numpy as np
 from scipy.ndimage import maximum_filter1d
 
+from jaxml._core.arrays import divide
+from jaxml._core.units import in_angstroms
 from jaxml.io.spectra import Spectra
 from jaxml.quasar import binning
 from jaxml.quasar.binning import Bins, Window, grid, within
 from jaxml.quasar.forest import LYMAN_ALPHA, OpticalDepth, mean_transmission
 from jaxml.smoothing import smooth
-from jaxml.units import in_angstroms
 from jaxml.weighting import balanced_weights, pixels_averaged
 
 MAX_SPAN = 5000  # Å, across both windows
@@ -100,9 +101,8 @@ class Preparation:
         return 2 * curves - smooth(grid(self.predict), curves, self.bandwidth)
 
     def bins(self, spectra: Spectra, centres: np.ndarray, use_forest: bool = True) -> Binned:
-        return self.normalised(
-            spectra, binning.binned(spectra, centres, self.tau_eff), centres, use_forest
-        )
+        bins = binning.binned(spectra, centres, self.tau_eff, None if use_forest else self.given)
+        return self.normalised(spectra, bins, centres, use_forest)
 
     def normalised(
         self, spectra: Spectra, bins: Bins, centres: np.ndarray, use_forest: bool
@@ -144,7 +144,8 @@ class Preparation:
         def smoothed(window: Window, weights: np.ndarray, return_std: bool = False) -> Any:
             x, y, ivar = _pixels_in(rest, flux, weights, (window[0] - margin, window[1] + margin))
             w = balanced_weights(y, ivar, pixels_averaged(x, self.bandwidth))
-            noise: Any = {"return_std": True, "variance": 1 / ivar} if return_std else {}
+            variance = divide(1, ivar, ivar > 0)
+            noise: Any = {"return_std": True, "variance": variance} if return_std else {}
             return smooth(x, y, self.bandwidth, weights=w, at=grid(window), **noise)
 
         inputs = smoothed(self.given, weights * ~within(rest, self.predict))

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxml._core.units import LIGHT
 from jaxml.quasar.emission import LINES, SLOPE
-from jaxml.units import LIGHT
 
 RANK = 48  # of the covariance, with the amplitude
 # Standard deviations of the log continuum, chosen by the held-out likelihood of real quasars.

@@ -3,12 +3,12 @@
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
-from jaxml.arrays import ArrayLike
-from jaxml.checks import require_memory, whole_number
+from jaxml._core.arrays import ArrayLike
+from jaxml._core.checks import require_memory, whole_number
+from jaxml._core.units import LIGHT, in_angstroms, in_unit
 from jaxml.io.spectra import Spectra
 from jaxml.quasar.emission import LINES, SLOPE
 from jaxml.quasar.forest import LYMAN_ALPHA, OpticalDepth, becker_2013
-from jaxml.units import LIGHT, in_angstroms, in_unit
 
 _LINES = LINES[LINES[:, 0] < 1600]
 _LINE_GRID = np.arange(960, 1700, 0.5)

@@ -15,7 +15,8 @@ import numpy as np
 from jax import Array
 
 from jaxml import losses
-from jaxml.arrays import A, divide, matmul
+from jaxml._core.arrays import A, divide, matmul
+from jaxml._core.compiling import compiled
 from jaxml.quasar import inference, prior
 from jaxml.quasar.binning import Bins
 from jaxml.quasar.factor import FactorModel, gathered, in_chunks, most_probable
@@ -41,7 +42,7 @@ class _Totals(NamedTuple, Generic[A]):
     scatter_curvature: A
 
 
-@jax.jit
+@compiled
 def _expectations(
     params: Parameters,
     rival: Array,

@@ -6,25 +6,26 @@ from typing import Any, Literal, TypedDict, Unpack, overload
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jaxml.arrays import AnyArray, ArrayLike, Host
-from jaxml.boundary import in_host_memory
-from jaxml.checks import whole_number
-from jaxml.padding import bucket
+from jaxml._core.arrays import AnyArray, ArrayLike, Host, namespace, pick
+from jaxml._core.boundary import in_host_memory
+from jaxml._core.checks import whole_number
+from jaxml._core.padding import bucket
 from jaxml.smoothing import driver, robust
-from jaxml.smoothing.engine import Smoother
-from jaxml.smoothing.fitting import LocalRegression
-from jaxml.smoothing.grids import Grid, Positions, bisect, pick
+from jaxml.smoothing.engine import Route, Smoother
+from jaxml.smoothing.fitting import Smoothing, may_tie
+from jaxml.smoothing.grids import Grid, Positions, search
 from jaxml.smoothing.inputs import Curves, as_curves
-from jaxml.smoothing.kernels import KERNELS
+from jaxml.smoothing.kernels import TRICUBE
 from jaxml.smoothing.local_fit import Data, Fit, LocalModel
-from jaxml.smoothing.plan import Job, Method, Plan, cheapest, with_repairs
-from jaxml.smoothing.program import Chunk
-from jaxml.smoothing.spikes import find_spikes
+from jaxml.smoothing.repair import Repairs
+from jaxml.smoothing.sums import Band, RunningSums, has_few_pairs
+from jaxml.smoothing.sums.method import Job, Method
 
-_LINE = LocalModel(KERNELS["tricube"], degree=1)
+_LINE = LocalModel(TRICUBE, degree=1)
 _ROUNDING = 1e-10  # so that 0.29 × 100 points makes 29, as in statsmodels
+_SLACK = 8  # points in a band, for those that tie with a window's ends
 
 
 class _Options(TypedDict, total=False):
@@ -115,13 +116,15 @@ def lowess(
     sizes = np.arange(1, curves.y.shape[-1] + 1)
     neighbours = np.minimum(np.maximum(fraction * sizes + _ROUNDING, 2).astype(int), sizes)
     absent = _most_absent(curves)
-    longest = bucket(int(neighbours[-1]) + (absent or 0), 32)
-    complete = absent == 0 or (None if absent is None and weights is None else False)
-    passes = whole_number("robust", robust, 0)
-    model = _LINE._replace(extras=("variance",) * bool(return_std))
-    task = _Lowess(model, passes, longest=longest, complete=complete, bounded=absent is not None)
+    task = _Lowess(
+        model=_LINE._replace(extras=("variance",) * bool(return_std)),
+        passes=whole_number("robust", robust, 0),
+        longest=bucket(int(neighbours[-1]) + (absent or 0), 32),
+        is_bounded=absent is not None,
+        is_complete=absent == 0,
+    )
     curves = curves._replace(bandwidth=neighbours.astype(float))
-    results = list(map(layout.restore, driver.run(task, curves, 1 + task.return_std)))
+    results = list(map(layout.restore, driver.run(task, curves, 1 + bool(return_std))))
     return tuple(results) if return_std else results[0]
 
 
@@ -135,62 +138,70 @@ def _most_absent(curves: Curves) -> int | None:
 
 
 @dataclass(frozen=True)
-class _Lowess(LocalRegression):
-    """In place of a bandwidth, it takes the neighbours in a window for each count of points."""
+class _Lowess(Smoothing):
+    """In place of a bandwidth, it is given the neighbours in a window for each count of points."""
 
     longest: int = 0  # window, in points
-    bounded: bool = False  # whether that allows for the absent points among the neighbours
-    complete: bool | None = None  # no point is absent; None: unless y has holes
-    is_linear = False
+    is_bounded: bool = False  # whether that allows for the absent points among the neighbours
+    is_complete: bool = False  # no point is absent
 
-    def method(self, job: Job) -> Method:
-        job = job._replace(curves=1) if self.complete is False else job
-        band = Method("band", job.tile, self.longest + job.tile if job.on_data else job.n)
-        best = cheapest(job, [band, Method("running sums")])
-        return with_repairs(job, best, job.n, usual=self.longest)
+    @property
+    def windows_follow_data(self) -> bool:
+        return not self.is_complete
 
-    def smoother(self, curves: Chunk, at: Positions | None, plan: Plan) -> Smoother:
-        method = plan.on_data if at is None else plan.at_queries
-        complete = not plan.holes if self.complete is None else self.complete
-        if not (complete or self.bounded):
-            method = method._replace(name="running sums")
-        present = jnp.isfinite(curves.x.high) if complete else curves.data.cleaned()[1] > 0
-        grid = Grid.of(curves.x, at, jnp.ones((len(present), 1), curves.bandwidth.dtype))
-        radius = _radius(grid, present, curves.bandwidth[0].astype(jnp.int32))
-        return Smoother(Grid.of(curves.x, at, radius), self.model, method, plan)
+    def reweighted(self, on_data: Smoother, model: LocalModel, data: Data) -> tuple[Fit, Data]:
+        return robust.as_cleveland(on_data, model, data, self.passes)
 
-    def reweighted(self, on_data: Smoother, model: LocalModel, data: Data) -> tuple[Fit, Array]:
-        def mend(fit: Fit, weights: Array, before: Fit) -> Fit:
-            """A rejected point with no line to replace it keeps its value, unless it is a spike."""
-            assert fit.rank is not None
-            alone = (data.w > 0) & (weights == 0) & (fit.rank < 2)
-            spikes = find_spikes(data, data.y - before.value, noise=0.0)
-            own = jnp.where(spikes.found, spikes.beside, data.y)
-            return fit._replace(value=jnp.where(alone, own, fit.value))
+    def route(self, job: Job) -> Route:
+        is_narrow = job.on_data and self.is_bounded
+        band = Band(job.tile, (min(self.longest + job.tile + _SLACK, job.n),))
+        options: list[Method] = [band if is_narrow else Band.over_everything(job), RunningSums()]
+        method = min(options, key=lambda option: option.cost(job))
+        if has_few_pairs(job):
+            method = options[0]
+        return Route(method, Repairs.up_to(job.n, self.longest, may_tie(job)))
 
-        model = model._replace(extras=(*model.extras, "rank"))
-        judge = robust.clevelands_rule(data)
-        return robust.reweighted(on_data, model, data, self.passes, judge, mend)
+    def bandwidth(self, x: Positions, at: Positions | None, given: Any, data: Data | None) -> Any:
+        """Return the distance from each query to the farthest of its nearest present points."""
+        xp = namespace(given)
+        present = xp.isfinite(x.high)
+        if not self.is_complete and data is not None:
+            present = present & (data.w > 0) & xp.isfinite(data.y)
+        grid = Grid.of(x, at, xp.ones((len(present), 1), given.dtype))
+        points, count = _present_points(grid.x, present)
+        neighbours = pick(given, count - 1).astype(np.int32)
+
+        radius = _distance_to(neighbours, points, count, grid.queries)
+        # The farthest neighbour has no weight. If all are that far, reach a little past them.
+        nearest = (
+            0 if at is None and self.is_complete else _distance_to(1, points, count, grid.queries)
+        )
+        radius = xp.where(nearest < radius, radius, 1.001 * radius)
+        return xp.where(radius > 0, radius, np.finfo(radius.dtype).tiny ** 0.5)  # only ties
 
 
-def _radius(grid: Grid, present: Array, neighbours: Array) -> Array:
-    """From each query to the farthest of its nearest present points."""
-    n, rank = present.shape[1], jnp.cumsum(present, -1, jnp.int32)
-    index, count = lax.broadcasted_iota(jnp.int32, rank.shape, 1), rank[:, -1:]
-    places = jnp.where(present, rank - 1, n)
-    x = grid.x.along(jnp.put_along_axis(0 * index, places, index, 1, inplace=False, mode="drop"))
+def _present_points(x: Positions, present: Any) -> tuple[Positions, Any]:
+    """Move each row's present points to its front, and count them in a column."""
+    xp = namespace(present)
+    present = xp.broadcast_to(present, x.high.shape)
+    rank = xp.cumsum(present, -1, np.int32)
+    if xp is np:
+        return x.along(np.argsort(~present, kind="stable")), rank[:, -1:]
+    index = jnp.broadcast_to(jnp.arange(rank.shape[1], dtype=jnp.int32), rank.shape)
+    places = jnp.where(present, rank - 1, rank.shape[1])  # a scatter is far quicker than XLA's sort
+    order = jnp.put_along_axis(0 * index, places, index, 1, inplace=False, mode="drop")
+    return x.along(order), rank[:, -1:]
 
-    def distance_to(k: Array | int) -> Array:
-        def nearer_ahead(first: Array) -> Array:
-            """Whether the run of k points from `first` gains by moving right."""
-            points, queries = lax.stop_gradient((x, grid.queries))
-            return points.along(first + k) - queries < queries - points.along(first)
 
-        limit = jnp.broadcast_to(jnp.maximum(count - k, 0), grid.asked.shape)
-        first = bisect(nearer_ahead, limit, n)
-        return jnp.maximum(grid.queries - x.along(first), x.along(first + k - 1) - grid.queries)
+def _distance_to(k: Any, points: Positions, count: Any, queries: Positions) -> Any:
+    """Return the distance from each query to its kth nearest point.
 
-    radius = distance_to(pick(neighbours, count - 1))
-    # The farthest neighbour has no weight. If all are that far, reach a little past them.
-    radius = jnp.where(distance_to(1) < radius, radius, 1.001 * radius)
-    return jnp.where(radius > 0, radius, jnp.finfo(radius.dtype).tiny ** 0.5)  # only ties
+    A run of k points gains by moving one to the right while the query lies past the middle of the
+    point that it would lose and the one that it would gain.
+    """
+    xp = namespace(count)
+    index = xp.broadcast_to(xp.arange(points.high.shape[1], dtype=np.int32), points.high.shape)
+    to_middle = (points.along(index + k) - points) / 2
+    middles = Positions(points.high, to_middle if points.low is None else points.low + to_middle)
+    first = search(middles, xp.maximum(count - k, 0), queries, 0, None, past=False)
+    return xp.maximum(queries - points.along(first), points.along(first + k - 1) - queries)

@@ -1,207 +1,195 @@
-"""Run a task over a batch of curves: order, plan, pad, and share out among threads and devices."""
+"""Run a task over a batch of curves, wherever they are: on the host, on devices or in a trace.
+
+Every batch goes the same way. `run` sorts what it can and makes a plan. `_core.batching` cuts the
+batch into chunks, and `_fit_chunk` hands each to the task with a `Smoother` for its grid.
+"""
 
 import math
-from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from numpy.typing import DTypeLike
 
-from jaxml.arrays import AnyArray, is_jax, is_traced
-from jaxml.boundary import Boundary, in_host_memory
-from jaxml.checks import require_memory
-from jaxml.padding import bucket, padded
-from jaxml.smoothing import hat, program, resident
-from jaxml.smoothing.grids import Positions
-from jaxml.smoothing.inputs import Curves, as_rows, check_values, from_origin
-from jaxml.smoothing.loops import Style
-from jaxml.smoothing.ordering import host_order, reordered
-from jaxml.smoothing.plan import MAX_PAIRS, PER_POINT, Job, Plan
-from jaxml.smoothing.program import Report, Task
-from jaxml.threads import in_threads
+from jaxml._core import batching
+from jaxml._core.arrays import AnyArray, is_jax, is_traced, namespace, without_gradient
+from jaxml._core.boundary import Boundary, in_host_memory
+from jaxml._core.checks import require_memory
+from jaxml._core.compiling import for_small_job, program
+from jaxml._core.loops import Stepping, branch, reversibly
+from jaxml._core.padding import padded
+from jaxml.smoothing import inputs
+from jaxml.smoothing.engine import Route, Smoother, Windows
+from jaxml.smoothing.grids import Grid, Positions
+from jaxml.smoothing.inputs import Curves
+from jaxml.smoothing.local_fit import Data
+from jaxml.smoothing.ordering import Orders
+from jaxml.smoothing.planning import Plan, Task, make_plan
 
-_MISSING = np.nan, 0, 0, np.nan, 1, 0  # for each field of `Curves`
-# Points to a chunk, on a CPU and on an accelerator. Curves that share their taps need many to repay
-# them; other work needs several times the memory, which a CPU reuses only if it is little.
-_SHARING, _OTHERWISE = {True: 2**21, False: 2**26}, {True: 2**17, False: 2**22}
-_AT_ONCE = 2**15  # points; with so few, a CPU need not take them in steps either
+_BRIEF = 2**13  # points in a curve; so few take only a moment, however they are fitted
+_FEW = 2**15  # points in all; with fewer, a trace holds one form of the work rather than two
+
+
+class _BothWindows(NamedTuple):
+    """The windows around the points and around the queries. Either is None if it is not needed."""
+
+    on_data: Windows | None
+    at_queries: Windows | None
 
 
 def run(task: Task, given: Curves[AnyArray], outputs: int = 1) -> list[AnyArray]:
-    """The results of `task`, with the batch axes of `y` and in the kind of array that came in."""
+    """Return the results of `task`, with the batch axes of `y`, in the kind of array that came in."""
     boundary = Boundary(given)
-    dtype, shape = boundary.dtype(given.y), (*given.y.shape[:-1], given.queries.shape[-1])
+    dtype = boundary.dtype(given.y)
+    shape = *given.y.shape[:-1], given.queries.shape[-1]
     if 0 in shape:
         return boundary.result([np.empty(shape, dtype) for _ in range(outputs)])
     with boundary.computing(), np.errstate(all="ignore"):
         if boundary.on_host:
             require_memory("the result", outputs * math.prod(shape) * dtype.itemsize)
-            filled = [np.empty(shape, dtype) for _ in range(outputs)]
-            devices = [array.device for array in boundary.jax_arrays[:1]] or _default_devices()
-            report = _from_host(task, as_rows(boundary.local(given)), filled, devices)
-            results: list[AnyArray] = [*filled]
+            devices = [array.device for array in boundary.jax_arrays[:1]]
+            results = _from_host(task, boundary.local(given), dtype, devices)
         else:
-            results, report = _in_place(task, given, dtype, boundary)
-            report = report if is_traced(report) else jax.device_get(report)
-        if not is_traced(report):
-            _require_sound(report, given)
+            results = _in_place(task, given, dtype, boundary)
     return boundary.result(results)
 
 
-def _require_sound(report: Report, given: Curves) -> None:
-    if report.invalid:
-        check_values(given)
-    if report.doubtful:
-        raise ValueError(
-            f"one curve has so many ill-conditioned windows that they hold over {MAX_PAIRS:.0e}"
-            " points in all, past the limit; lower the degree, bin the data, or pass fewer queries"
-        )
+def _fit_chunk(
+    task: Task, plan: Plan, stepping: Stepping, shared: _BothWindows | None, curves: Curves
+) -> list[Any]:
+    """Do the task on sorted rows, which are NumPy's or traced."""
+    data = _as_data(curves, plan)
+
+    def fit(has_holes: bool) -> list[Any]:
+        own_data = replace(data, has_holes=has_holes)
+        windows = shared or _windows(task, plan, stepping, curves, own_data)
+        smoothers = [
+            route and Smoother(replace(own, stepping=stepping), route.repairs)
+            for own, route in zip(windows, (plan.on_data, plan.at_queries), strict=True)
+        ]
+        return task(smoothers[0], smoothers[1] or smoothers[0], own_data)
+
+    # Curves with no holes can share their weights, and with them most of the work.
+    is_worth_asking = data.y.size >= _FEW or not is_traced(data)
+    if len(data.w) == len(data.y) or task.reweights or not is_worth_asking:
+        return fit(has_holes=True)
+    has_holes = ~namespace(data.y).isfinite(without_gradient(data.y).sum(1)).all()
+    return branch(has_holes, partial(fit, True), partial(fit, False))
 
 
-def _default_devices() -> list[Any]:
-    chosen = jax.default_device.value
-    return jax.local_devices(backend=chosen) if isinstance(chosen, str | None) else [chosen]
+def _as_data(curves: Curves, plan: Plan) -> Data:
+    xp = namespace(curves.y)
+    y = curves.y.astype(plan.dtype, copy=False)
+    w = xp.ones((1, y.shape[1]), plan.dtype) if curves.weights is None else curves.weights
+    w = w if w.dtype.kind == "f" else w.astype(plan.dtype)
+    if curves.weights is None or not plan.x_is_whole:
+        w = xp.where(xp.isfinite(Positions.split(curves.x, plan.dtype).high), w, 0)
+    peak = w.max(1, keepdims=True) if xp is np else np.nan
+    if np.isnan(peak).any():  # a weight may be NaN where y is
+        peak = without_gradient(xp.where(w > 0, w, 0).max(1, keepdims=True))
+    excess = None
+    if curves.variance is not None:
+        usable = (w > 0) & xp.isfinite(curves.variance)
+        excess = (xp.where(usable, w, 0) * xp.where(usable, curves.variance, 0)).astype(plan.dtype)
+    return Data(y, w, 1 / xp.where(peak > 0, peak, 1), excess)
 
 
-def _rounded(n: int) -> int:
-    """Up by a quarter at most, or by more while that is cheap, so that lengths share programs.
+def _windows(
+    task: Task, plan: Plan, stepping: Stepping, curves: Curves, data: Data | None = None
+) -> _BothWindows:
+    xp = namespace(curves.bandwidth)
+    limits = np.finfo(plan.dtype)
+    given = xp.where(inputs.is_valid_bandwidth(curves.bandwidth), curves.bandwidth, 1)
+    given = given.clip(limits.tiny * 2**10, limits.max / 2**10).astype(plan.dtype)
+    x = Positions.split(curves.x, plan.dtype)
 
-    Rows whose length is a round binary number would compete for the same lines of the cache.
-    """
-    step = 128 if n <= 96 else max(2 ** (n.bit_length() - 3), 256)
-    return -(-(n + 32) // step) * step - 32
-
-
-def _padded(curves: Curves, plan: Plan, types: Sequence[Any], rows: Sequence[int | None]) -> Curves:
-    """With missing data, to a rounded length and perhaps to more rows; each field in its way."""
-    n, m, h = curves.y.shape[-1], curves.queries.shape[-1], curves.bandwidth.shape[-1]
-    # Each query costs the direct solver a whole curve, and it is often given very few.
-    n, m = _rounded(n), bucket(m, 1) if plan.at_queries.name == "direct" else _rounded(m)
-
-    def pad(
-        array: Any, length: int, fill: float, dtype: DTypeLike | None, count: int | None
-    ) -> Any:
-        if array is None:
+    def around(queries: Any, route: Route | None) -> Windows | None:
+        if route is None:
             return None
-        return padded(array, (*((count,) if count else array.shape[:-1]), length), fill, dtype)
+        at = None if queries is None else Positions.split(queries, plan.dtype)
+        grid = Grid.of(x, at, task.bandwidth(x, at, given, data))
+        return Windows.of(task.model, grid, route.method, stepping)
 
-    return Curves(*map(pad, curves, (n, n, n, m, n if h > 1 else 1, n), _MISSING, types, rows))
-
-
-def _in_order(
-    curves: Curves, dtype: np.dtype
-) -> tuple[Curves, np.ndarray | None, np.ndarray | None]:
-    """With whichever of `x` and `at` is NumPy's sorted, in float64; and the orders of the two."""
-    x, at = curves.x, curves.at
-    if isinstance(x, np.ndarray) and isinstance(at, np.ndarray | None):
-        x, at = from_origin(x, at) if x.dtype.kind != "f" or dtype == np.float32 else (x, at)
-    x, at = (a.astype(float, copy=False) if isinstance(a, np.ndarray) else a for a in (x, at))
-    order, own_order = (host_order(a) if isinstance(a, np.ndarray) else None for a in (x, at))
-    curves = curves._replace(x=reordered(x, order), at=reordered(at, own_order))
-    return curves, order, order if at is None else own_order
+    return _BothWindows(around(None, plan.on_data), around(curves.at, plan.at_queries))
 
 
-def _plan(
-    task: Task, curves: Curves, dtype: np.dtype, cpu: bool, most: int, holes: bool | None
-) -> tuple[Plan, int]:
-    """From whatever is NumPy's; and how many curves, up to `most`, to work on at once."""
-    x, at, h = (
-        a.reshape(-1, a.shape[-1]) if isinstance(a, np.ndarray) else None
-        for a in (curves.x, curves.at, curves.bandwidth)
+def _shared_windows(task: Task, plan: Plan, stepping: Stepping, curves: Curves) -> Any:
+    """Lay out the windows once, on the host, if all the curves have the same."""
+    if not plan.shares_grid:
+        return None
+    geometry = inputs.as_rows(Curves(curves.x, None, None, curves.at, curves.bandwidth))
+    return _windows(task, plan, stepping, _padded(geometry, plan))
+
+
+def _padded(curves: Curves, plan: Plan) -> Curves:
+    """Pad curves with missing points, so that nearby lengths share one compiled program."""
+
+    def pad(array: Any, length: int, fill: float, dtype: np.dtype) -> Any:
+        if array is None or (is_jax(array) and array.shape[-1] == length):
+            return array
+        if is_jax(array):
+            dtype = np.result_type(array.dtype, np.float32)
+        return padded(array, (*array.shape[:-1], length), fill, dtype)
+
+    # Weights may be out of float32's range until they are scaled.
+    keeps_type = curves.weights is not None and curves.weights.dtype == plan.dtype
+    float64 = np.dtype(float)
+    return curves._replace(
+        x=pad(curves.x, plan.n, np.nan, float64),
+        y=pad(curves.y, plan.n, 0, plan.dtype),
+        weights=pad(curves.weights, plan.n, 0, plan.dtype if keeps_type else float64),
+        at=pad(curves.at, plan.m, np.nan, float64),
+        variance=pad(curves.variance, plan.n, 0, float64),
     )
-    n, m = _rounded(curves.y.shape[-1]), _rounded(curves.queries.shape[-1])
-
-    def is_shared(array: AnyArray | None) -> bool:
-        return array is None or array.size == array.shape[-1]
-
-    def rows_in(points: int) -> int:
-        return min(2 ** max((points // max(n, m)).bit_length() - 1, 0), most)
-
-    sharing = all(map(is_shared, (curves.x, curves.at, curves.bandwidth)))
-    light = sharing and not task.reweights
-    rows = rows_in(_SHARING[cpu] if light else _OTHERWISE[cpu] * (1 + sharing))
-    same_weights = is_shared(curves.weights) and not (holes or task.reweights)
-    products = 1 if same_weights else 3 * task.model.degree + 2
-    job = Job(task.model, n, n, rows if sharing else 1, products, dtype, x, x, h, on_data=True)
-    job = job._replace(thirds=cpu and holes is not None)
-    at_queries = None if curves.at is None else job._replace(m=m, queries=at, on_data=False)
-    methods = task.methods(job, at_queries)
-    if any(method.name in PER_POINT for method in methods):
-        rows = rows_in(_OTHERWISE[cpu])
-    whole_x = x is not None and not np.isnan(x[:, -1]).any()
-    return Plan(*methods, Style(cpu), whole_x, holes=holes), rows
 
 
-def _from_host(task: Task, given: Curves, results: list[np.ndarray], devices: list[Any]) -> Report:
-    """Fill in the results. Chunks go to the devices in turn, from several threads."""
-    dtype, cpu = results[0].dtype, devices[0].platform == "cpu"
-    curves, order, query_order = _in_order(given, dtype)
-    (count, n), m = curves.y.shape, curves.queries.shape[1]
-    if cpu and task.is_linear and curves.at is None and order is None:
-        x, y, w, _, h, _ = curves
-        if len(x) == h.size == 1 and (w is None or len(w) == 1):
-            w = None if w is None else w[0].astype(float)
-            if hat.fill(results[0].reshape(y.shape), task.model, x[0], y, w, float(h.item())):
-                return Report(False, False, False)
-    shares = max(len(devices), 2 if cpu and count * n > 2**16 else 1)
-    most = min(bucket(-(-count // shares), 64), 256 if cpu else 2**30)
-
-    # The first curve hints at what the rest will need; if one needs more, its chunk is redone.
-    holes, absent = not np.isfinite(curves.y[0]).all(), np.isnan(curves.y[0])
-    absent = absent if curves.weights is None else absent | (curves.weights[0] == 0)
-    has_gaps = bool((absent[:-2] & absent[1:-1] & absent[2:]).any())
-    # Where sums cancel too much for float32, float64 is quicker than repairing them.
-    working = dtype if task.model.degree <= 1 else np.dtype(float)
-    plan, size = _plan(task, curves, working, cpu, most, holes)
-    if "running sums" in (plan.on_data.name, plan.at_queries.name):
-        working = np.dtype(float)
-    plans = [plan._replace(repairs=has_gaps)]
-
-    # Each field keeps a row for each curve, or one for all, even in a last chunk of one curve.
-    heights = [size if array is not None and len(array) > 1 else 1 for array in curves]
-    if order is not None and len(order) > 1:
-        heights[Curves._fields.index("weights")] = heights[Curves._fields.index("variance")] = size
-    keeps_type = curves.weights is not None and curves.weights.dtype == dtype
-    types = float, dtype, dtype if keeps_type else float, float, float, float
-
-    def work(start: int) -> Report:
-        rows = slice(start, start + size)
-        (x, y, w, at, h, variance), own_order, back = jax.tree.map(
-            lambda array: array if len(array) == 1 else array[rows], (curves, order, query_order)
-        )
-        y, w, variance = (reordered(array, own_order) for array in (y, w, variance))
-        chunk = Curves(x, y, w, at, h, variance)
-        chunk = _padded(chunk, plan, types, heights)
-        with jax.default_device(devices[start // size % len(devices)]):
-            while True:
-                found, flags = program.packed(task, latest := plans[-1], working, chunk)
-                report = Report(*np.asarray(flags))
-                if report.holes:
-                    plans.append(latest._replace(holes=True, repairs=True))
-                elif report.doubtful and not latest.repairs:
-                    plans.append(latest._replace(repairs=True))
-                else:
-                    break
-        for result, values in zip(results, found, strict=True):
-            place = result.reshape(count, m)[rows]
-            place[:] = reordered(np.asarray(values)[: len(place), :m], back, back=True)
-        return report
-
-    reports = in_threads(work, range(0, count, size), brief=max(n, m) < 2**13)
-    return Report(*map(any, zip(*reports, strict=True)))
+def _with_known_positions_sorted(curves: Curves, dtype: np.dtype) -> tuple[Curves, Orders]:
+    """Check and sort whichever of `x` and `at` is NumPy's, in float64."""
+    x, at = curves.x, curves.at
+    inputs.check_positions(*(a if isinstance(a, np.ndarray) else None for a in (x, at)))
+    both_known = isinstance(x, np.ndarray) and isinstance(at, np.ndarray | None)
+    if both_known and (x.dtype.kind != "f" or dtype == np.float32):
+        x, at = inputs.from_origin(x, at)
+    x, at = (a.astype(float, copy=False) if isinstance(a, np.ndarray) else a for a in (x, at))
+    curves = curves._replace(x=x, at=at)
+    orders = Orders.where_known(curves)
+    return orders.sort_positions(curves), orders
 
 
-def _to_float32(x: np.ndarray) -> np.ndarray:
-    return x.astype(np.float32)
+def _as_asked(result: Any, curves: Curves, orders: Orders) -> Any:
+    """Take the padding off a result, and put it in the order of the queries. A column stays."""
+    return orders.restore(result[..., : curves.queries.shape[-1]], on_data=curves.at is None)
 
 
-def _in_place(
-    task: Task, given: Curves, dtype: np.dtype, boundary: Boundary
-) -> tuple[list[AnyArray], Report]:
-    """Curves that are traced, or lie on accelerators, stay where they are."""
+def _from_host(task: Task, given: Curves, dtype: np.dtype, devices: list[Any]) -> list[Any]:
+    """Send chunks of NumPy's curves to the devices, from several threads."""
+    devices = devices or batching.default_devices()
+    on_cpu = devices[0].platform == "cpu"
+    stepping = Stepping.IN_CACHE if on_cpu else Stepping.AT_ONCE
+    curves, orders = _with_known_positions_sorted(given, dtype)
+    curves, orders = inputs.as_rows((curves, orders))
+    plan = make_plan(task, curves, dtype, on_cpu, len(devices), pad=True)
+
+    def work(chunk: tuple[Curves, Orders]) -> list[Any]:
+        own, own_orders = chunk
+        ready = _padded(own_orders.sort_values(own), plan)
+        if not inputs.has_valid_values(ready):
+            inputs.check_values(given)
+        results = jax.tree.map(np.asarray, _fit_chunk(task, plan, stepping, shared, ready))
+        return [_as_asked(r, own, own_orders).astype(dtype, copy=False) for r in results]
+
+    with for_small_job(plan.is_small):
+        shared = _shared_windows(task, plan, stepping, curves)
+        brief = max(plan.n, plan.m) < _BRIEF
+        results = batching.map_from_host(work, (curves, orders), plan.rows, devices, brief)
+    return [result.reshape(*given.y.shape[:-1], -1) for result in results]
+
+
+def _in_place(task: Task, given: Curves, dtype: np.dtype, boundary: Boundary) -> list[Any]:
+    """Work on curves that are traced, or lie on accelerators, where they are."""
 
     def for_planning(array: AnyArray) -> AnyArray:
         if not is_jax(array) or is_traced(array):
@@ -209,29 +197,70 @@ def _in_place(
         is_small = array.size == array.shape[-1] and array.is_fully_addressable
         return np.asarray(array) if is_small or in_host_memory(array) else array
 
-    x, at, h = jax.tree.map(for_planning, (given.x, given.at, given.bandwidth))
-    curves, order, query_order = _in_order(given._replace(x=x, at=at, bandwidth=h), dtype)
-    curves = curves._replace(y=reordered(curves.y, order), weights=reordered(curves.weights, order))
-    curves = curves._replace(variance=reordered(curves.variance, order))
-    count, m = math.prod(given.y.shape[:-1]), given.queries.shape[-1]
+    x, at, bandwidth = jax.tree.map(for_planning, (given.x, given.at, given.bandwidth))
+    curves, orders = _with_known_positions_sorted(
+        given._replace(x=x, at=at, bandwidth=bandwidth), dtype
+    )
+    curves = orders.sort_values(curves)
 
-    def run_on(cpu: bool, curves: Curves = curves) -> resident.Outcome:
-        plan, size = _plan(task, curves, dtype, cpu, min(count, 128) if cpu else count, None)
-        if not boundary.traced:
-            curves = _padded(curves, plan, (float, None, None, float, None, None), [None] * 6)
+    def run_on(on_cpu: bool) -> tuple[list[Any], Any]:
+        plan = make_plan(task, curves, dtype, on_cpu, None, pad=not boundary.traced)
+        stepping = Stepping.IN_CACHE if on_cpu and not is_tiny else Stepping.AT_ONCE
+        ready = _padded(curves, plan)
+        # Positions that are split are also known to be sorted.
         x, at = (
-            Positions.split(a, dtype, _to_float32) if isinstance(a, np.ndarray) else a
-            for a in (curves.x, curves.at)
+            Positions.split(a, dtype) if isinstance(a, np.ndarray) else a
+            for a in (ready.x, ready.at)
         )
-        return resident.run(task, plan, dtype, size, curves._replace(x=x, at=at))
+        shared = _shared_windows(task, plan, stepping, curves)
+        shards = batching.Shards.of(given.y)
+        return _all_chunks(task, plan, stepping, shards, shared, ready._replace(x=x, at=at))
 
+    is_tiny = math.prod(given.y.shape[:-1]) * max(given.y.shape[-1], given.queries.shape[-1]) < _FEW
     if not boundary.traced:
-        array = given.y if isinstance(given.y, jax.Array) else boundary.jax_arrays[0]
-        results, report = run_on(next(iter(array.devices())).platform == "cpu")
-    elif count * max(given.y.shape[-1], m) < _AT_ONCE:
-        results, report = run_on(False)
+        array = given.y if is_jax(given.y) else boundary.jax_arrays[0]
+        results, is_valid = run_on(next(iter(array.devices())).platform == "cpu")
+        if not is_valid.all():
+            inputs.check_values(given)
+    elif is_tiny:
+        results, _ = run_on(True)
     else:  # a trace does not say where it will run
-        results, report = lax.platform_dependent(
+        results, _ = lax.platform_dependent(
             cpu=partial(run_on, True), default=partial(run_on, False)
         )
-    return [reordered(result[..., :m], query_order, back=True) for result in results], report
+    return [_as_asked(result, curves, orders) for result in results]
+
+
+@program("task", "plan", "stepping", "shards")
+def _all_chunks(
+    task: Task,
+    plan: Plan,
+    stepping: Stepping,
+    shards: batching.Shards | None,
+    shared: _BothWindows | None,
+    curves: Curves,
+) -> tuple[list[Any], Any]:
+    """Do the task in one program, and say which curves are valid. The others' results are NaN."""
+
+    def one_chunk(stepping: Stepping, shared: Any, chunk: Curves) -> tuple[list[Any], Any]:
+        x, at = (None if isinstance(a, Positions) else a for a in (chunk.x, chunk.at))
+        orders = Orders.in_trace(x, at)
+        results = _fit_chunk(
+            task, plan, stepping, shared, orders.sort_values(orders.sort_positions(chunk))
+        )
+        is_valid = inputs.valid_curves(chunk._replace(x=x, at=at))
+        results = [
+            jnp.where(is_valid, orders.restore(r, chunk.at is None), np.nan) for r in results
+        ]
+        return results, is_valid
+
+    def all_rows(stepping: Stepping, arrays: tuple[Curves, Any]) -> tuple[list[Any], Any]:
+        curves, shared = arrays
+        work = partial(one_chunk, stepping, shared)
+        found = batching.map_in_trace(work, inputs.as_rows(curves), plan.rows)
+        return jax.tree.map(lambda array: array.reshape(*curves.y.shape[:-1], -1), found)
+
+    def on_one_device(curves: Curves, shared: Any) -> tuple[list[Any], Any]:
+        return reversibly(all_rows, stepping, (curves, shared))
+
+    return shards.map(on_one_device, curves, shared) if shards else on_one_device(curves, shared)

@@ -1,116 +1,136 @@
-"""What `smooth` and `lowess` share: robust passes, other query points, and standard errors."""
+"""The task that `smooth` and `lowess` share: a fit, with any robust passes and standard errors."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxml.arrays import divide
-from jaxml.linalg import LEAST_FREEDOM
+from jaxml._core.arrays import divide, safe_sqrt
+from jaxml._core.compiling import program
+from jaxml._core.linalg import LEAST_FREEDOM
 from jaxml.smoothing import robust
-from jaxml.smoothing.engine import Smoother
-from jaxml.smoothing.grids import Grid, Positions
+from jaxml.smoothing.direct import MAX_PAIRS
+from jaxml.smoothing.engine import Route, Smoother
+from jaxml.smoothing.grids import Positions
 from jaxml.smoothing.local_fit import Data, Fit, LocalModel
-from jaxml.smoothing.plan import MAX_PAIRS, Job, Method, Plan, choose_method
-from jaxml.smoothing.program import Chunk
+from jaxml.smoothing.repair import Repairs
+from jaxml.smoothing.shapes import Kinks
+from jaxml.smoothing.sums import Band, choose_method
+from jaxml.smoothing.sums.method import Job
 
 
 @dataclass(frozen=True)
-class LocalRegression:
+class Smoothing:
     """A task for the driver, with one bandwidth for each curve."""
 
     model: LocalModel  # with the variance among its extras if there are standard errors
-    passes: int = 0
-    absolute_weights: bool = False
-    direct: bool = False
+    passes: int = 0  # of robust reweighting
+    noise_is_known: bool = False
+    direct: bool = False  # fit by the definition alone
+
+    def __call__(self, on_data: Smoother, at_queries: Smoother, data: Data) -> list[Any]:
+        """Return the values, and their standard errors if those are wanted."""
+        model = self.model
+        pilot = None  # the fit at the points themselves
+        used = data  # with the weights of the last pass
+        extras = ("variance", "leverage") if self.estimates_noise else model.extras
+        pilot_model = model._replace(derivative=0, extras=extras)
+        if self.passes:
+            pilot, used = self.reweighted(on_data, pilot_model, data)
+        elif self.estimates_noise:
+            pilot = on_data.fit(pilot_model, data)
+
+        if pilot is not None and at_queries is on_data and not model.derivative:
+            fit = pilot
+        else:
+            fit = at_queries.fit(model, used)
+            if self.passes:
+                fit = robust.or_else(fit, at_queries.fit(model, data))
+        if "variance" not in model.extras:
+            return [fit.value]
+        return [
+            fit.value,
+            _standard_errors(self.passes > 0, self.estimates_noise, fit, pilot, data, used),
+        ]
+
+    def reweighted(self, on_data: Smoother, model: LocalModel, data: Data) -> tuple[Fit, Data]:
+        """Make the robust passes. Return the last fit, and the data with the weights that it used."""
+        return robust.allowing_for_shape(on_data, model, data, self.passes)
 
     @property
-    def return_std(self) -> bool:
-        return "variance" in self.model.extras
+    def estimates_noise(self) -> bool:
+        """Whether standard errors are wanted, with the noise's level taken from the residuals."""
+        return "variance" in self.model.extras and not self.noise_is_known
 
     @property
     def reweights(self) -> bool:
         return self.passes > 0
 
     @property
-    def is_linear(self) -> bool:
-        return not (self.passes or self.return_std or self.direct)
+    def needs_fit_on_data(self) -> bool:
+        return self.reweights or self.estimates_noise
 
     @property
-    def estimates_noise(self) -> bool:
-        return self.return_std and not self.absolute_weights
+    def windows_follow_data(self) -> bool:
+        return False
 
-    def methods(self, on_data: Job, at_queries: Job | None) -> tuple[Method, Method]:
-        if at_queries is None:
-            return (self.method(on_data),) * 2
-        needs_pilot, method = self.passes or self.estimates_noise, self.method(at_queries)
-        return self.method(on_data) if needs_pilot else method, method
+    def bandwidth(self, x: Positions, at: Positions | None, given: Any, data: Data | None) -> Any:
+        return given
 
-    def method(self, job: Job) -> Method:
-        if self.direct and job.n * job.m > MAX_PAIRS:
-            raise ValueError(
-                f"solver='direct' pairs every query with every point, and {job.n * job.m:.0e} pairs"
-                f" are past the limit of {MAX_PAIRS:.0e}; pass fewer queries as `at`"
-            )
-        return Method("direct") if self.direct else choose_method(job)
+    def route(self, job: Job) -> Route:
+        if self.direct:
+            _require_few(job.n * job.m, "solver='direct' pairs every query with every point")
+            return Route(None)
+        method = choose_method(job)
+        if isinstance(method, Band):
+            _require_few(max(method.widths) * job.m, "this kernel pairs each query with its window")
+        if job.geometry is None or method == Band.over_everything(job):
+            return Route(method, Repairs.up_to(job.n, usual=64, may_tie=may_tie(job)))
+        longest = Band.longest_window(job)
+        return Route(method, Repairs.up_to(longest, longest, may_tie(job)))
 
-    def smoother(self, curves: Chunk, at: Positions | None, plan: Plan) -> Smoother:
-        method = plan.on_data if at is None else plan.at_queries
-        return Smoother(Grid.of(curves.x, at, curves.bandwidth), self.model, method, plan)
 
-    def reweighted(self, on_data: Smoother, model: LocalModel, data: Data) -> tuple[Fit, Array]:
-        judge = robust.allowing_for_shape(on_data, model, data)
-        return robust.reweighted(on_data, model, data, self.passes, judge)
+def may_tie(job: Job) -> bool:
+    """Say whether some queries may be in the same place."""
+    if job.geometry is None:
+        return True
+    queries = job.geometry.queries
+    return bool(np.any(queries[:, 1:] == queries[:, :-1]))
 
-    def __call__(self, curves: Chunk, plan: Plan) -> tuple[list[Array], Array]:
-        model, data, reweighted = self.model, curves.data, curves.data
-        (y, w), doubtful = data.cleaned(), jnp.bool_(False)
-        clean = Data(y, w, excess=data.excess)
-        if has_pilot := self.passes or self.estimates_noise:
-            extras = ("variance", "leverage") if self.estimates_noise else model.extras
-            pilot_model = model._replace(derivative=0, extras=extras)
-            on_data = self.smoother(curves, None, plan)
-            if self.passes:
-                pilot, weights = self.reweighted(on_data, pilot_model, clean)
-                reweighted = replace(clean, w=weights)
-            else:
-                pilot = on_data.fit(pilot_model, data)
-            doubtful = pilot.doubtful.any()
-        if has_pilot and curves.at is None and not model.derivative:
-            fit = pilot
-        else:
-            smoother = self.smoother(curves, curves.at, plan)
-            fit = smoother.fit(model, reweighted)
-            if self.passes:
-                fit = robust.or_else(fit, smoother.fit(model, data))
-        doubtful |= fit.doubtful.any()
-        if not self.return_std:
-            return [fit.value], doubtful
 
-        assert fit.variance is not None and data.factor is not None
-        noise = data.factor
-        if self.estimates_noise:
-            noise = self._noise(clean, reweighted.cleaned()[1], pilot)
-        if self.passes:  # ρ lowers the weights of good points, but not their precision
-            noise *= robust.WEIGHT_KEPT
-        # A NaN must not be a factor, or it would spread to the gradients of the other curves.
-        unknown = jnp.isnan(noise)
-        std = robust.safe_sqrt(fit.variance) * robust.safe_sqrt(jnp.where(unknown, 1, noise))
-        std = jnp.where(unknown | jnp.isnan(fit.value), jnp.nan, std).astype(y.dtype)
-        return [fit.value, std], doubtful
+def _require_few(pairs: int, cause: str) -> None:
+    if pairs > MAX_PAIRS:
+        raise ValueError(
+            f"{cause}, and {pairs:.0e} pairs are past the limit of {MAX_PAIRS:.0e}; pass fewer"
+            " queries as `at`"
+        )
 
-    def _noise(self, data: Data, w: Array, fit: Fit) -> Array:
-        noise = _noise_variance(data.y, w, fit)
-        if not self.passes:
-            return noise
+
+@program("is_robust", "estimates_noise")
+def _standard_errors(
+    is_robust: bool, estimates_noise: bool, fit: Fit, pilot: Any, data: Data, used: Data
+) -> Array:
+    """Scale the fit's variance by that of a point of unit weight, and take its root."""
+    y, w = data.cleaned()
+    noise = data.scale
+    if estimates_noise:
+        noise = _noise_variance(y, used.cleaned()[1], pilot)
+    if estimates_noise and is_robust:
         # Outliers on a noise-free line may as well be rare counts, and so the noise itself.
-        of_all = _noise_variance(data.y, data.w, fit)
-        return jnp.where(robust.kinks(data).are_rare, of_all, noise / robust.VARIANCE_KEPT)
+        are_counts = Kinks.of(replace(data, y=y, w=w, scale=None)).are_rare
+        noise = jnp.where(are_counts, _noise_variance(y, w, pilot), noise / robust.VARIANCE_KEPT)
+    if is_robust:  # the bisquare lowers the weights of good points, but not their precision
+        noise *= robust.WEIGHT_KEPT
+    # A NaN must not be a factor, or it would spread to the gradients of the other curves.
+    unknown = jnp.isnan(noise) | jnp.isnan(fit.value)
+    std = safe_sqrt(jnp.where(unknown, 1, fit.variance)) * safe_sqrt(jnp.nan_to_num(noise))
+    return jnp.where(unknown, jnp.nan, std).astype(y.dtype)
 
 
 def _noise_variance(y: Array, w: Array, fit: Fit) -> Array:
-    """Of a point of unit weight: E[w r²] = σ² (1 - 2 leverage + w variance) at each point."""
-    assert fit.leverage is not None and fit.variance is not None
+    """Estimate σ² at unit weight, from E[w r²] = σ² (1 - 2 leverage + w variance) at each point."""
     squares = (w * jnp.where(w > 0, y - fit.value, 0) ** 2).sum(-1, keepdims=True)
     freedom = jnp.where(w > 0, 1 - w * (2 * fit.leverage - fit.variance), 0).sum(-1, keepdims=True)
     return divide(squares, freedom, freedom > LEAST_FREEDOM, jnp.nan)

@@ -1,123 +1,169 @@
-"""Where the points and the queries of some curves lie."""
+"""Where the points and the queries of some curves lie.
 
-from collections.abc import Callable
+All of this works on NumPy's arrays and on traced ones. So what follows from a known grid is found
+on the host, and costs no compiling.
+"""
+
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.typing import DTypeLike
+from numpy.typing import DTypeLike
 
+from jaxml._core.arrays import namespace, pick, without_gradient
 
-def _to_float32(x: Array) -> Array:
-    return lax.reduce_precision(x, 8, 23)  # XLA may drop a cast there and back, but not this
+# A bandwidth is held below the span over eps to this power. Any kernel is level by then.
+_LEVEL = 0.75
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Positions:
-    """high + low. The second part lets float32 code take differences of wider numbers exactly."""
+    """The numbers high + low, whose second part lets float32 code subtract wider numbers exactly."""
 
-    high: Array
-    low: Array | None = None
+    high: Any
+    low: Any = None
 
     @staticmethod
-    def split(x: Any, dtype: DTypeLike, rounded: Callable[[Any], Any] = _to_float32) -> "Positions":
+    def split(x: Any, dtype: DTypeLike) -> "Positions":
+        """Convert an array to `dtype`, and keep what that loses."""
         if isinstance(x, Positions):
             return x
         if x.dtype.kind == "f" and x.dtype.itemsize <= np.dtype(dtype).itemsize:
-            return Positions(x.astype(dtype))
-        high = rounded(x) if x.dtype.kind == "f" else x - x % 256
+            return Positions(x.astype(dtype, copy=False))
+        if x.dtype.kind != "f":
+            high = x - x % 256  # what is left of 32 bits fits a float32
+        elif isinstance(x, np.ndarray):
+            high = x.astype(np.float32)
+        else:
+            high = lax.reduce_precision(
+                x, 8, 23
+            )  # XLA may drop a cast there and back, but not this
         return Positions(high.astype(dtype), (x - high).astype(dtype))
 
-    def __sub__(self, other: "Positions") -> Array:
-        low = (0 if self.low is None else self.low) - (0 if other.low is None else other.low)
-        return self.high - other.high + low
+    def __sub__(self, other: "Positions") -> Any:
+        difference = self.high - other.high
+        if self.low is None and other.low is None:
+            return difference
+        own_low = 0 if self.low is None else self.low
+        return difference + (own_low - (0 if other.low is None else other.low))
 
     def __getitem__(self, index: Any) -> "Positions":
         return jax.tree.map(lambda part: part[index], self)
 
-    def take(self, index: Array) -> "Positions":
-        """Counting through all rows."""
+    def take(self, index: Any) -> "Positions":
+        """Pick entries by an index that counts through all the rows."""
         return jax.tree.map(lambda part: pick(part, index), self)
 
-    def along(self, index: Array) -> "Positions":
-        """Within each row."""
-        return jax.tree.map(lambda part: jnp.take_along_axis(part, index, -1, mode="clip"), self)
+    def along(self, index: Any) -> "Positions":
+        """Pick entries within each row, of (rows, n), by an index that is (rows, ...)."""
+        rows, n = self.high.shape
+        row = np.arange(rows, dtype=np.int32).reshape(-1, *[1] * (index.ndim - 1))
+        return self.take(row * n + index.clip(0, n - 1))
+
+    def whole(self) -> np.ndarray:
+        """Join the two parts of NumPy's positions, in float64."""
+        high = np.asarray(self.high, float)
+        return high if self.low is None else high + self.low
 
 
-def pick(array: Array, index: Array) -> Array:
-    return array.ravel().at[index].get(mode="clip", wrap_negative_indices=False)
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Grid:
+    """Sorted points and queries: one row if all curves have the same windows, or else a row each.
 
+    Attributes:
+        x: (grids, n). The last real point stands in for any missing ones, which follow it.
+        length: The number of real points, as a column.
+        at: The queries, (grids, m), filled in the same way. None if they are the points.
+        query_count: The number of real queries, as a column.
+        bandwidth: One column, or one for each query.
+        magnification: The bandwidth over the span of the grid, or 1 if that is more. Distances in
+            bandwidths are multiplied by it, so that their powers stay in float32's range.
+    """
 
-class Grid(NamedTuple):
-    """One row if all curves have the same windows, and otherwise a row for each. All are sorted."""
-
-    x: Positions  # the last real point stands in for any missing ones, which follow it
-    length: Array  # in real points, as a column
-    queries: Positions
-    asked: Array  # which queries are real
-    bandwidth: Array  # one column, or one for each query
-    per_unit: Array  # the bandwidth over the span, or 1 if that is more
-    on_data: bool  # the queries are the points
+    x: Positions
+    length: Any
+    at: Positions | None
+    query_count: Any
+    bandwidth: Any
+    magnification: Any
 
     @staticmethod
-    def of(x: Positions, at: Positions | None, bandwidth: Array) -> "Grid":
-        """NaN marks a missing point or query."""
-        rows = max(len(array) for array in jax.tree.leaves((x, at, bandwidth)))
-        (x, real), (queries, asked) = _filled(x, rows), _filled(x if at is None else at, rows)
-        span = jnp.maximum(x[:, -1:] - queries[:, :1], queries[:, -1:] - x[:, :1])
-        span = lax.stop_gradient(span)
-        # Any wider, and a kernel is level across the whole curve to working precision.
-        widest = jnp.where(span > 0, span * jnp.finfo(span.dtype).eps ** -0.5, 1)
-        bandwidth = jnp.minimum(bandwidth, widest)
-        per_unit = lax.stop_gradient(jnp.maximum(bandwidth / jnp.where(span > 0, span, 1), 1))
-        return Grid(x, _count(real), queries, asked, bandwidth, per_unit, at is None)
+    def of(x: Positions, at: Positions | None, bandwidth: Any) -> "Grid":
+        """Make a grid from sorted rows, in which NaN marks a missing point or query."""
+        xp = namespace(x.high, bandwidth)
+        rows = max(map(len, jax.tree.leaves((x, at, bandwidth))))
+        x, length = _filled(x, rows)
+        queries, query_count = (x, length) if at is None else _filled(at, rows)
+        span = without_gradient(xp.maximum(x[:, -1:] - queries[:, :1], queries[:, -1:] - x[:, :1]))
+        widest = xp.where(span > 0, span / float(np.finfo(span.dtype).eps) ** _LEVEL, 1)
+        bandwidth = xp.minimum(bandwidth, widest)
+        magnification = without_gradient(xp.maximum(bandwidth / xp.where(span > 0, span, 1), 1))
+        return Grid(x, length, at and queries, query_count, bandwidth, magnification)
 
-    def search(
-        self,
-        queries: Positions,
-        distance: Array | float,
-        row: Array | None = None,
-        past: bool = False,
-    ) -> Array:
-        """The first point at least `distance` beyond each query; if `past`, more than that."""
-        x, queries, distance = lax.stop_gradient((self.x, queries, distance))
-        n = x.high.shape[1]
-        row = jnp.arange(len(self.length), dtype=jnp.int32)[:, None] if row is None else row
+    @property
+    def queries(self) -> Positions:
+        """The points at which to fit, (grids, m)."""
+        return self.at or self.x
 
-        def is_before(index: Array) -> Array:
-            gap = x.take(row * n + index) - queries
-            return gap <= distance if past else gap < distance
+    @property
+    def asked(self) -> Any:
+        """Which queries are real, (grids, m)."""
+        m = self.queries.high.shape[1]
+        return namespace(self.query_count).arange(m, dtype=np.int32) < self.query_count
 
-        shape = jnp.broadcast_shapes(queries.high.shape, jnp.shape(distance))
-        return bisect(is_before, jnp.broadcast_to(pick(self.length, row), shape), n)
+    def search(self, queries: Positions, distance: Any, row: Any = None, past: bool = False) -> Any:
+        """Find the first point that is at least `distance` beyond each query; if `past`, more.
+
+        The queries are (grids, m), unless `row` gives the grid of each.
+        """
+        return search(self.x, self.length, queries, distance, row, past)
 
 
-def bisect(holds: Callable[[Array], Array], limit: Array, largest: int) -> Array:
-    """The index where `holds` turns false for good, or `limit`, which is at most `largest`."""
+def _filled(x: Positions, rows: int) -> tuple[Positions, Any]:
+    """Replace the missing points that end each row by its last real one, and count the real ones."""
+    xp = namespace(x.high)
+    real = xp.isfinite(x.high)
+    count = real.sum(1, keepdims=True, dtype=np.int32)
+
+    def fill(part: Any, last: Any) -> Any:
+        return xp.where(real, part, xp.where(count > 0, last, 0))
+
+    def for_each_grid(array: Any) -> Any:
+        return array if len(array) == rows else xp.repeat(array, rows, 0)
+
+    return jax.tree.map(for_each_grid, (jax.tree.map(fill, x, x.along(count - 1)), count))
+
+
+def search(
+    x: Positions, length: Any, queries: Positions, distance: Any, row: Any, past: bool
+) -> Any:
+    """Search the first `length` points in each sorted row of `x`, as `Grid.search` does."""
+    if isinstance(x.high, np.ndarray):
+        return _search_on_host(x, length, queries.whole() + distance, row, past)
+    x, queries, distance = lax.stop_gradient((x, queries, distance))
+    rows, n = x.high.shape
+    row = jnp.arange(rows, dtype=jnp.int32)[:, None] if row is None else row
+    shape = jnp.broadcast_shapes(queries.high.shape, jnp.shape(distance))
+    limit = jnp.broadcast_to(pick(length, row), shape)
 
     def halve(bit: Array, first: Array) -> Array:
-        stride = 2 ** largest.bit_length() >> (bit + 1)
+        stride = 2 ** n.bit_length() >> (bit + 1)
         further = jnp.minimum(first + stride.astype(jnp.int32), limit)
-        return jnp.where(holds(further - 1), further, first)
+        gap = x.take(row * n + further - 1) - queries
+        return jnp.where(gap <= distance if past else gap < distance, further, first)
 
-    return lax.fori_loop(0, largest.bit_length(), halve, jnp.zeros(limit.shape, jnp.int32))
-
-
-def _count(real: Array) -> Array:
-    """Of the entries that lead each row."""
-    rows, n = real.shape
-    is_real = partial(jnp.take_along_axis, real, axis=1, mode="clip")
-    return bisect(is_real, jnp.full((rows, 1), n, jnp.int32), n)
+    return lax.fori_loop(0, n.bit_length(), halve, jnp.zeros(shape, jnp.int32))
 
 
-def _filled(x: Positions, rows: int) -> tuple[Positions, Array]:
-    real = jnp.isfinite(x.high)
-    last = x.along(_count(real) - 1)
-    last = jax.tree.map(lambda end: jnp.where(real[:, :1], end, 0), last)
-    filled = jax.tree.map(partial(jnp.where, real), x, last)
-    return jax.tree.map(lambda a: jnp.broadcast_to(a, (rows, a.shape[1])), (filled, real))
+def _search_on_host(x: Positions, length: Any, targets: np.ndarray, row: Any, past: bool) -> Any:
+    found = np.empty(targets.shape, np.int32)
+    for number in range(len(length)):
+        own = ... if len(length) == 1 else number if row is None else row == number
+        points = x[number, : length[number, 0]].whole()
+        found[own] = points.searchsorted(targets[own], "right" if past else "left")
+    return found

@@ -1,17 +1,22 @@
 """From users' arguments to curves, and the rules that their values must keep."""
 
-from typing import Any, Generic, NamedTuple
+from collections.abc import Iterator
+from functools import reduce
+from operator import and_
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import jax
 import numpy as np
 
-from jaxml.arrays import A, AnyArray, namespace
-from jaxml.checks import as_real, require, whole_number
-from jaxml.labels import last_labels, require_aligned, row_labels
+from jaxml._core.arrays import A, AnyArray, namespace
+from jaxml._core.checks import as_real, require, whole_number
+from jaxml._core.labels import last_labels, require_aligned, row_labels
+from jaxml._core.units import as_variance
 from jaxml.smoothing.quantities import Units, plain_numbers
-from jaxml.units import as_variance
 
 MAX_POINTS = 20_000_000  # in one curve, which is worked on whole
+_MARK_MISSING = "mark missing data with NaN"
+T = TypeVar("T")
 
 
 class Curves(NamedTuple, Generic[A]):
@@ -98,7 +103,7 @@ def as_curves(
             f"a curve has {longest:,} points, past the limit of {MAX_POINTS:,}; smooth it in"
             " overlapping pieces"
         )
-    valid = (bandwidth > 0) & (bandwidth < np.inf)
+    valid = is_valid_bandwidth(bandwidth)
     require(valid, "bandwidth", bandwidth, "it must be positive and finite, in the units of x")
     x, at = units.coordinates(x, at)
     return Curves(x, y, weights, at, bandwidth[..., None], variance), layout
@@ -115,34 +120,76 @@ def _require_aligned(
         require_aligned(**tables, bandwidth=curves(bandwidth))
 
 
-def as_rows(curves: Curves) -> Curves:
-    return jax.tree.map(lambda array: array.reshape(-1, array.shape[-1]), curves)
+def as_rows(arrays: T) -> T:
+    """Flatten the batch axes of each array, and make each vector one row."""
+    return jax.tree.map(lambda array: array.reshape(-1, array.shape[-1]), arrays)
 
 
-def rules(curves: Curves) -> list[tuple[str, AnyArray, AnyArray, str]]:
-    """For each: the argument's name, its values, which are valid, and the remedy."""
-    x, y, w, at, _, variance = curves
-    missing = "mark missing data with NaN"
-    found = [("x", x, abs(x) != np.inf, missing)]
+class Rule(NamedTuple):
+    """Something that an argument's values must satisfy. Its fields are those of `require`."""
+
+    valid: Any
+    name: str
+    values: Any
+    remedy: str
+
+
+def is_valid_bandwidth(bandwidth: AnyArray) -> AnyArray:
+    """Say which bandwidths are positive and finite."""
+    return (bandwidth > 0) & (bandwidth < np.inf)
+
+
+def _position_rules(x: Any, at: Any) -> Iterator[Rule]:
+    if x is not None:
+        yield Rule(abs(x) != np.inf, "x", x, _MARK_MISSING)
     if at is not None:
-        found.append(("at", at, abs(at) != np.inf, "query points must be finite"))
-    if variance is not None:
-        unused = (y != y) | (x != x) | (False if w is None else ~(w > 0))
-        allowed = ((variance >= 0) & (variance < np.inf)) | unused
-        found.append(("variance", variance, allowed, "it must be finite and not negative"))
+        yield Rule(abs(at) != np.inf, "at", at, "query points must be finite")
+
+
+def _value_rules(y: Any, w: Any, variance: Any) -> Iterator[Rule]:
     if w is None:
-        return [*found, ("y", y, abs(y) != np.inf, missing)]
-    allowed = ((w >= 0) & (w < np.inf)) | ((w != w) & (y != y))
-    return [
-        *found,
-        ("weights", w, allowed, "weights must be finite and not negative; 0 marks missing data"),
-        ("y", y, (abs(y) != np.inf) | (w == 0), f"{missing} or a zero weight"),
-    ]
+        yield Rule(abs(y) != np.inf, "y", y, _MARK_MISSING)
+    else:
+        allowed = ((w >= 0) & (w < np.inf)) | ((w != w) & (y != y))
+        remedy = "weights must be finite and not negative; 0 marks missing data"
+        yield Rule(allowed, "weights", w, remedy)
+        yield Rule((abs(y) != np.inf) | (w == 0), "y", y, f"{_MARK_MISSING} or a zero weight")
+    if variance is not None:
+        unused = y != y if w is None else (y != y) | (w == 0)
+        allowed = ((variance >= 0) & (variance < np.inf)) | unused
+        yield Rule(allowed, "variance", variance, "it must be finite and not negative")
+
+
+def check_positions(x: Any, at: Any) -> None:
+    """Raise at the first position that is not valid. Either argument may be None."""
+    for rule in _position_rules(x, at):
+        require(*rule)
 
 
 def check_values(curves: Curves) -> None:
-    for name, values, valid, rule in rules(curves):
-        require(valid, name, values, rule)
+    """Raise at the first entry of the curves that is not valid."""
+    check_positions(curves.x, curves.at)
+    for rule in _value_rules(curves.y, curves.weights, curves.variance):
+        require(*rule)
+
+
+def has_valid_values(curves: Curves[np.ndarray]) -> bool:
+    """Say whether NumPy's values and weights are valid, in few passes if they plainly are."""
+    y, w = curves.y, curves.weights
+    has_plain_weights = w is None or (w.min() >= 0 and w.max() < np.inf)
+    if has_plain_weights and curves.variance is None and not np.isinf(y).any():
+        return True
+    return all(rule.valid.all() for rule in _value_rules(y, w, curves.variance))
+
+
+def valid_curves(curves: Curves) -> AnyArray:
+    """Say which rows are valid, as a column, for a trace in which nothing can be raised."""
+    rules = [
+        *_position_rules(curves.x, curves.at),
+        *_value_rules(curves.y, curves.weights, curves.variance),
+    ]
+    each_point = [rule.valid for rule in rules] + [is_valid_bandwidth(curves.bandwidth)]
+    return reduce(and_, (valid.all(-1, keepdims=True) for valid in each_point))
 
 
 def from_origin(x: np.ndarray, at: Any) -> tuple[np.ndarray, Any]:

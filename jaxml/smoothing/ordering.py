@@ -1,25 +1,62 @@
-"""For the drivers: points into the order of x, with NaNs last, and results back again."""
+"""Put the points of curves in the order of x, with NaNs last, and put results back again."""
 
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxml.arrays import AnyArray, namespace
+from jaxml._core.arrays import AnyArray, namespace
+from jaxml.smoothing.inputs import Curves
 
 T = TypeVar("T")
 
 
-def host_order(x: np.ndarray) -> np.ndarray | None:
-    """That sorts the last axis; None if it is sorted."""
+class Orders(NamedTuple):
+    """What sorts the last axis of `x` and of `at`. None leaves it as it is."""
+
+    points: Any = None
+    at: Any = None
+
+    @staticmethod
+    def where_known(curves: Curves) -> "Orders":
+        """Find the orders of those positions that are NumPy's."""
+        known = (a if isinstance(a, np.ndarray) else None for a in (curves.x, curves.at))
+        return Orders(*(None if positions is None else _on_host(positions) for positions in known))
+
+    @staticmethod
+    def in_trace(x: Any, at: Any) -> "Orders":
+        """Find the orders of traced positions. Either may be None."""
+        return Orders(
+            *(None if positions is None else _in_trace(positions) for positions in (x, at))
+        )
+
+    def sort_positions(self, curves: Curves) -> Curves:
+        """Sort `x` and `at`."""
+        return curves._replace(
+            x=_reordered(curves.x, self.points), at=_reordered(curves.at, self.at)
+        )
+
+    def sort_values(self, curves: Curves) -> Curves:
+        """Sort all else that has an entry for each point."""
+        fields = "y", "weights", "variance"
+        return curves._replace(**{f: _reordered(getattr(curves, f), self.points) for f in fields})
+
+    def restore(self, results: AnyArray, on_data: bool) -> AnyArray:
+        """Put results at sorted queries back in the order in which the queries came."""
+        order = self.points if on_data else self.at
+        if order is None or results.shape[-1] == 1:  # a column is about whole curves
+            return results
+        return _reordered(results, _inverse(order))
+
+
+def _on_host(x: np.ndarray) -> np.ndarray | None:
     rising = x[..., 1:] >= x[..., :-1]
     is_sorted = rising.all() or (rising | np.isnan(x[..., 1:])).all()
     return None if is_sorted else np.argsort(x, kind="stable")
 
 
-def traced_order(x: jax.Array) -> jax.Array:
+def _in_trace(x: Any) -> Any:
     x = lax.stop_gradient(x)
     return lax.cond(
         jnp.all((x[..., 1:] >= x[..., :-1]) | jnp.isnan(x[..., 1:])),
@@ -29,18 +66,18 @@ def traced_order(x: jax.Array) -> jax.Array:
 
 
 def _inverse(order: AnyArray) -> AnyArray:
-    places = np.broadcast_to(np.arange(order.shape[-1], dtype=order.dtype), order.shape)
+    places = np.arange(order.shape[-1], dtype=order.dtype)
     if not isinstance(order, np.ndarray):
         return jnp.put_along_axis(order, order, places, -1, inplace=False)
-    np.put_along_axis(inverse := np.empty_like(order), order, places, -1)
+    inverse = np.empty_like(order)
+    np.put_along_axis(inverse, order, places, -1)
     return inverse
 
 
-def reordered(array: T, order: AnyArray | None, back: bool = False) -> T:
-    """With its last axis in that order or, if `back`, in the order that it had before it."""
+def _reordered(array: T, order: AnyArray | None) -> T:
     if array is None or order is None:
         return array
-    order, xp = _inverse(order) if back else order, namespace(array, order)
+    xp = namespace(array, order)
     if order.size == order.shape[-1]:
         return xp.take(array, order.ravel(), -1)
     return xp.take_along_axis(xp.broadcast_to(array, order.shape), order, -1)

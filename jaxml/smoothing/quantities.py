@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxml.arrays import AnyArray, is_traced, namespace
-from jaxml.checks import require
-from jaxml.units import LIGHT, as_weights, in_unit, unit_of, without_unit
+from jaxml._core.arrays import AnyArray, is_traced, namespace
+from jaxml._core.checks import require
+from jaxml._core.units import LIGHT, as_weights, in_unit, unit_of, without_unit
 
 _SECOND = np.timedelta64(1, "s")
 

@@ -1,134 +1,179 @@
-"""Refit the doubtful queries by the definition: gap edges, near ties, sparse windows."""
+"""Refit the doubtful queries by the definition: the edges of gaps, near ties, sparse windows.
 
-from collections.abc import Callable
+For NumPy's arrays the queries are found and their windows cut out on the host. Nothing is compiled
+until one of them needs it, and then one small program serves curves of any length.
+"""
+
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
+from jax import lax
 
-from jaxml.smoothing.direct import fit_at
-from jaxml.smoothing.grids import Grid, pick
+from jaxml._core.arrays import is_traced, namespace, pick
+from jaxml._core.loops import Stepping
+from jaxml._core.marks import counter, update_marked
+from jaxml._core.padding import bucket, padded
+from jaxml.smoothing.direct import MAX_PAIRS, fit_windows
+from jaxml.smoothing.grids import Grid, Positions
+from jaxml.smoothing.kernels import with_margin
 from jaxml.smoothing.local_fit import Data, Fit, LocalModel
-from jaxml.smoothing.loops import Style, repeat_while
-from jaxml.smoothing.plan import MAX_PAIRS, Method
+from jaxml.smoothing.sums.normal_equations import DOUBTFUL
 
-_WORD = 64
+# The points in the windows that are refitted at once.
+_POINTS_AT_ONCE = {Stepping.IN_CACHE: 2**14, Stepping.AT_ONCE: 2**24, Stepping.REVERSIBLE: 2**19}
+_COST_OF_SORTING = 8  # a query, in points of a window, when it is sorted by the width that it needs
+_WIDTH_RATIO = 32  # between the widths of window that are compiled for
+_LONG = 1024  # points; shorter windows are quicker to refit than to sort or share
+_NO_DATA = 1  # the sort of a query with no data in reach; the widths are numbered on from here
 
 
-class _Marks(NamedTuple):
-    """A boolean array that can be counted and listed without a running sum over all of it."""
+class Repairs(NamedTuple):
+    """What to compile repairs for."""
 
-    words: Array
-    totals: Array  # of the marks up to the end of each word
+    widths: tuple[int, ...] = ()  # of the windows, in points; the last holds any of them
+    share_ties: bool = False  # tied queries have one fit, which is then found once
 
     @staticmethod
-    def of(mask: Array) -> "_Marks":
-        words = jnp.pad(mask.ravel().astype(jnp.int8), (0, -mask.size % _WORD)).reshape(-1, _WORD)
-        return _Marks(words, jnp.cumsum(words.sum(1, dtype=jnp.int8), dtype=jnp.int32))
-
-    def before(self, index: Array) -> Array:
-        word = jnp.minimum(index // _WORD, len(self.words) - 1)
-        later = self.words[word] * (jnp.arange(_WORD) >= (index - word * _WORD)[:, None])
-        return self.totals[word] - later.sum(1)
-
-    def place(self, number: Array) -> Array:
-        """Of those marks, counting from zero; past the end of the array if there are too few."""
-        word = jnp.searchsorted(self.totals, number, "right")
-        counts = jnp.matmul(self.words[word].astype(jnp.float32), jnp.tri(_WORD, dtype=jnp.float32))
-        within = (counts >= (self.totals[word] - number)[:, None]).sum(1, dtype=jnp.int32) - 1
-        return jnp.where(number < self.totals[-1], word * _WORD + within, self.words.size)
-
-
-def _for_marked(
-    mask: Array, work: Callable[[Array], Any], arrays: Any, cost: int, style: Style
-) -> Any:
-    """Put `work(places)` into `arrays` at the marked places. Each has `cost` elements."""
-    marks, budget = _Marks.of(mask), 2**15 if style.cpu else 2**26
-    budget = max(budget, 2**20, mask.size) if style.reversible else budget
-    batch = min(max(budget // cost, 1), mask.size)
-    if batch == mask.size and style.reversible:  # not worth compiling a list for
-
-        def all_at_once(arrays: Any) -> Any:
-            new = work(jnp.arange(batch, dtype=jnp.int32))
-            return jax.tree.map(partial(jnp.where, mask.ravel()), new, arrays)
-
-        return repeat_while(lambda _: mask.any(), all_at_once, arrays, 1, style)
-
-    def step(state: tuple[Array, Any]) -> tuple[Array, Any]:
-        done, arrays = state
-        places = marks.place(done + jnp.arange(batch, dtype=jnp.int32))
-        new = work(jnp.minimum(places, mask.size - 1))
-        arrays = jax.tree.map(lambda a, b: a.at[places].set(b, mode="drop"), arrays, new)
-        return done + batch, arrays
-
-    start, most = (jnp.int32(0), arrays), -(-mask.size // batch)
-    return repeat_while(lambda state: state[0] < marks.totals[-1], step, start, most, style)[1]
+    def up_to(longest: int, usual: int, may_tie: bool) -> "Repairs":
+        """Choose few widths, but none far above what a query needs."""
+        ladder = (bucket(usual, 64) * _WIDTH_RATIO**k for k in range(3))
+        shorter = [width for width in ladder if max(4 * width, _LONG) < longest]
+        return Repairs((*shorter, longest), may_tie and longest > _LONG)
 
 
 def repaired(
-    fit: Fit, model: LocalModel, grid: Grid, data: Data, method: Method, style: Style
+    fit: Fit, model: LocalModel, grid: Grid, data: Data, repairs: Repairs, stepping: Stepping
 ) -> Fit:
-    """Past `MAX_PAIRS` in a curve, the doubt remains."""
-    (rows, n), m = data.y.shape, grid.asked.shape[1]
-    widths, kernel = tuple(min(width, n) for width in method.repair_widths), model.kernel
-    doubtful = jnp.broadcast_to(fit.doubtful, (rows, m))
-    fit = jax.tree.map(lambda array: jnp.broadcast_to(array, (rows, m)).ravel(), fit)
+    """Replace each `DOUBTFUL` value of a fit, with the rest of its fields.
 
-    def window(places: Array, distance: float) -> tuple[Any, ...]:
-        """The queries at those places, their bandwidths and rows, and the points within reach."""
-        (row, column), h = jnp.divmod(places, m), grid.bandwidth
-        own = row % len(grid.asked)
-        query = grid.queries.take(own * m + column)
-        h = pick(h, own * h.shape[1] + column % h.shape[1])
-        lo, hi = grid.search(query, -distance * h, own), grid.search(query, distance * h, own, True)
-        return query, h, row, lo, hi
+    Raises:
+        ValueError: If that takes over `MAX_PAIRS` in one curve. In a trace, those values are NaN.
+    """
+    if not is_traced(fit):
+        fit, data = jax.tree.map(np.asarray, (fit, data))
+        stepping = Stepping.IN_CACHE
+    xp = namespace(fit.value)
+    doubtful = fit.value == DOUBTFUL
+    if xp is np:
+        if not doubtful.any():
+            return fit
+        fit = jax.tree.map(lambda array: padded(array, array.shape), fit)  # a writable copy
+        np.putmask(fit.value, doubtful, np.nan)
 
-    def refit(width: int, places: Array) -> Fit:
-        query, h, row, lo, _ = window(places, kernel.support)
-        start = jnp.minimum(lo, n - width) if width < n else 0 * row
-
-        def one(row: Array, start: Array, query: Any, h: Array) -> Fit:
-            def piece(array: Array) -> Array:
-                corner, shape = (row % len(array), start), (1, min(width, array.shape[1]))
-                return lax.dynamic_slice(array, corner, shape)[0]
-
-            x, near = jax.tree.map(piece, (grid.x, data))
-            return fit_at(model, x, near, query, h)
-
-        return jax.vmap(one)(row, start, query, h)
-
-    # Sorting the queries out first pays only on a CPU with much to do, or among several widths.
-    if len(widths) == 1 and not (style.cpu and rows * m * widths[0] > 2**22):
-        fit = _for_marked(doubtful, partial(refit, *widths), fit, *widths, style)
-        return jax.tree.map(lambda array: array.reshape(rows, m), fit)
-
-    present = _Marks.of((w := data.cleaned()[1]) > 0)
-
-    def kind(places: Array) -> Array:
-        """1 with no data in reach, or else 2 plus the number of the narrowest width that serves."""
-        _, _, row, lo, hi = window(places, kernel.reach)
-        empty = present.before(row % len(w) * n + lo) == present.before(row % len(w) * n + hi)
-        *_, lo, hi = window(places, kernel.support)
-        narrowest = sum(hi - lo > width for width in widths[:-1])
-        return jnp.where(empty, 1, 2 + narrowest).astype(jnp.int8)
-
-    first = None
-    if method.ties:  # tied queries have one fit, which is worth sharing if windows are long
-        tied = jnp.pad(grid.queries[:, 1:] - grid.queries[:, :-1] == 0, ((0, 0), (1, 0)))
-        first = lax.cummax(jnp.where(tied, 0, jnp.arange(m, dtype=jnp.int32)), 1)
-        copies = tied & doubtful & jnp.take_along_axis(doubtful, first, 1)
+    if repairs.share_ties:
+        first_tied = _first_tied(grid.queries)
+        copies = doubtful & xp.take_along_axis(doubtful, first_tied, 1)
+        copies &= first_tied != xp.arange(doubtful.shape[1])
         doubtful &= ~copies
-    # This loop has no derivative to take, so it needs no reversible form.
-    kinds = _for_marked(doubtful, kind, jnp.zeros(rows * m, jnp.int8), _WORD, Style(style.cpu))
-    fit = fit._replace(doubtful=kinds > 1)
-    for number, width in enumerate(widths):
-        chosen = (kinds == 2 + number).reshape(rows, m)
-        if width * m > MAX_PAIRS:
-            chosen &= chosen.sum(1, keepdims=True) < MAX_PAIRS / width
-        fit = _for_marked(chosen, partial(refit, width), fit, width, style)
-    fit = jax.tree.map(lambda array: array.reshape(rows, m), fit)
-    if first is None:
+
+    widths = [min(width, data.y.shape[1]) for width in repairs.widths]
+    sorts = _sorted_by_width(doubtful, model, grid, data, widths, stepping)
+    for sort, width in enumerate(widths, _NO_DATA + 1):
+        chosen = _within_limit(sorts == sort, width)
+        batch = max(_POINTS_AT_ONCE[stepping] // width, 1)
+        fit = update_marked(chosen, partial(_refit, model, grid, data, width), fit, batch, stepping)
+
+    if repairs.share_ties:
+        fit = jax.tree.map(lambda a: xp.where(copies, xp.take_along_axis(a, first_tied, 1), a), fit)
+    if xp is np:
         return fit
-    return jax.tree.map(lambda a: jnp.where(copies, jnp.take_along_axis(a, first, 1), a), fit)
+    # In a trace this comes last, where XLA joins it to whatever follows.
+    return fit._replace(value=xp.where(fit.value == DOUBTFUL, np.nan, fit.value))
+
+
+class _Queries(NamedTuple):
+    """Some queries of a grid, as vectors."""
+
+    grid: Grid
+    row: Any  # of the grid
+    position: Positions
+    bandwidth: Any
+
+    @staticmethod
+    def at(grid: Grid, curve: Any, column: Any) -> "_Queries":
+        row = curve % len(grid.length)
+        position = grid.queries.take(row * grid.queries.high.shape[1] + column)
+        columns = grid.bandwidth.shape[1]
+        bandwidth = pick(grid.bandwidth, row % len(grid.bandwidth) * columns + column % columns)
+        return _Queries(grid, row, position, bandwidth)
+
+    def first_within(self, bandwidths: float) -> Any:
+        """Find the first point within so many bandwidths of each query."""
+        return self.grid.search(self.position, -with_margin(bandwidths * self.bandwidth), self.row)
+
+    def first_past(self, bandwidths: float) -> Any:
+        """Find the first point that is further than that to the right of each."""
+        distance = with_margin(bandwidths * self.bandwidth)
+        return self.grid.search(self.position, distance, self.row, past=True)
+
+
+def _sorted_by_width(
+    doubtful: Any, model: LocalModel, grid: Grid, data: Data, widths: list[int], stepping: Stepping
+) -> Any:
+    """Number each doubtful query by the narrowest width that holds its window; the others get 0.
+
+    Most doubtful queries in a gap have no data within reach, and so need no refit.
+    """
+    xp = namespace(doubtful)
+    n = data.y.shape[1]
+    absent = ~((data.w > 0) & xp.isfinite(data.y) if data.has_holes else data.w > 0)
+    absent_before = counter(absent)
+
+    def sort(curve: Any, column: Any) -> Any:
+        queries = _Queries.at(grid, curve, column)
+        start = queries.first_within(model.kernel.reach) + curve % len(absent) * n
+        stop = queries.first_past(model.kernel.reach) + curve % len(absent) * n
+        has_data = absent_before(stop) - absent_before(start) < stop - start
+        too_narrow = 0
+        if len(widths) > 1:
+            support = model.kernel.support
+            needed = queries.first_past(support) - queries.first_within(support)
+            too_narrow = sum(needed > width for width in widths[:-1])
+        return xp.where(has_data, _NO_DATA + 1 + too_narrow, _NO_DATA).astype(np.int8)
+
+    # This loop has no derivative to take, so it needs no reversible form.
+    stepping = Stepping.AT_ONCE if stepping is Stepping.REVERSIBLE else stepping
+    batch = _POINTS_AT_ONCE[stepping] // _COST_OF_SORTING
+    batch = min(batch, max(doubtful.size // 256, 256))
+    return update_marked(doubtful, sort, xp.zeros(doubtful.shape, np.int8), batch, stepping)
+
+
+def _refit(model: LocalModel, grid: Grid, data: Data, width: int, curve: Any, column: Any) -> Fit:
+    """Fit some queries by the definition, each from the `width` points around it."""
+    xp = namespace(curve)
+    n = data.y.shape[1]
+    queries = _Queries.at(grid, curve, column)
+    start = 0 * curve
+    if width < n:
+        start = xp.minimum(queries.first_within(model.kernel.support), n - width)
+    columns = start[:, None] + xp.arange(width, dtype=start.dtype)
+
+    def windows(array: Any) -> Any:
+        row = curve[:, None] % len(array)
+        return pick(array, row if array.shape[1] == 1 else row * n + columns)
+
+    x, near = jax.tree.map(windows, (grid.x, data))
+    return fit_windows(model, x, near, queries.position, queries.bandwidth)
+
+
+def _within_limit(chosen: Any, width: int) -> Any:
+    """Leave out the curves whose chosen windows hold too many points, or else refuse them."""
+    if width * chosen.shape[1] <= MAX_PAIRS:
+        return chosen
+    allowed = chosen.sum(1, keepdims=True) < MAX_PAIRS / width
+    if not is_traced(allowed) and not allowed.all():
+        raise ValueError(
+            f"one curve has so many ill-conditioned windows that they hold over {MAX_PAIRS:.0e}"
+            " points in all, past the limit; lower the degree, bin the data, or pass fewer queries"
+        )
+    return chosen & allowed
+
+
+def _first_tied(queries: Positions) -> Any:
+    """Find, for each of some sorted queries, the first one in the same place."""
+    xp = namespace(queries.high)
+    is_new = xp.pad(queries[:, 1:] - queries[:, :-1] != 0, ((0, 0), (1, 0)))
+    firsts = xp.where(is_new, xp.arange(is_new.shape[1], dtype=np.int32), 0)
+    return np.maximum.accumulate(firsts, 1) if xp is np else lax.cummax(firsts, 1)

@@ -3,18 +3,19 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxml.arrays import AnyArray, divide, namespace
+from jaxml._core.arrays import AnyArray, divide, namespace
 from jaxml.smoothing import driver
+from jaxml.smoothing.detrending import Detrended
 from jaxml.smoothing.inputs import Curves
-from jaxml.smoothing.leave_out import HeldOutErrors
-from jaxml.smoothing.local_fit import LocalModel
+from jaxml.smoothing.leave_out import HeldOutError
 
 _COARSE_CURVES = 16
 _FIRST_SPREAD = 0.05  # between the first three log bandwidths of the fine search
@@ -38,35 +39,44 @@ class _Points(NamedTuple):
 class Search:
     """On NumPy or traced curves. Its results are columns, with one row or one for each curve."""
 
-    def __init__(self, curves: Curves, model: LocalModel, leave_out: int, per_curve: bool) -> None:
-        self.curves, self.per_curve, self.task = curves, per_curve, HeldOutErrors(model, leave_out)
-        self.xp = xp = namespace(curves.y)
-        assert curves.weights is not None
-        eps = float(np.finfo(curves.y.dtype).eps)
+    def __init__(
+        self, curves: Curves, rest: Detrended, task: HeldOutError, per_curve: bool
+    ) -> None:
+        self.xp = xp = namespace(rest.y)
+        self.curves = curves._replace(y=rest.y)
+        self.task = task
+        self.per_curve = per_curve
+        # What each curve's score counts for in a pooled one.
+        highest = rest.log_scale.max()
+        self.importance = xp.exp(rest.log_scale - xp.where(highest > -np.inf, highest, 0))
+        self.sizes = self.importance * rest.size
+        eps = float(np.finfo(rest.y.dtype).eps)
         self.tolerance = max(_LAST_STEP, 30 * eps**0.5)  # a minimum is level to √eps
-        points = (curves.y[0] if per_curve else curves.y).size
+        points = (rest.y[0] if per_curve else rest.y).size
         self.rounding = 1e3 * eps**2 * points  # the score of a perfect fit
 
-        gaps = xp.diff(xp.sort(xp.where(curves.weights > 0, curves.x, np.nan)), prepend=np.nan)
-        gaps = xp.where(gaps > 0, gaps, 0)
-        count, span = (gaps > 0).sum(-1, keepdims=True), gaps.sum(-1, keepdims=True)
-        spacing = xp.take_along_axis(xp.sort(gaps), gaps.shape[1] - 1 - count // 2, -1)
-        enough = count > model.degree + 2 * leave_out
+        spacing = rest.spacing
+        span = rest.span
+        enough = rest.steps > task.model.degree + 2 * task.neighbours
         if not per_curve:
             spacing = xp.where(enough, spacing, np.inf).min(keepdims=True)
-            span, enough = span.max(keepdims=True), enough.any(keepdims=True)
+            span = span.max(keepdims=True)
+            enough = enough.any(keepdims=True)
         # The nearest points that are not held out must have some weight.
-        narrowest = (1.1 if model.kernel.is_compact else 0.4) * (1 + leave_out) * spacing
+        kernel = task.model.kernel
+        narrowest = max(1.1 / kernel.support, 0.4) * (1 + task.neighbours) * spacing
         self.low = xp.log(xp.where(enough, narrowest, 1))
         self.high = xp.log(xp.where(enough, 10 * span, 2))
         self.enough = enough
 
-    def score(
-        self, t: AnyArray, curves: Curves | None = None, any_bandwidth: bool = False
-    ) -> AnyArray:
-        task = replace(self.task, any_bandwidth=any_bandwidth)
-        [errors] = driver.run(task, (curves or self.curves)._replace(bandwidth=self.xp.exp(t)))
-        return errors.sum(-1 if self.per_curve else None, keepdims=True, where=errors == errors)
+    def score(self, t: AnyArray, curves: Curves | None = None) -> AnyArray:
+        """Return the held-out error at the log bandwidths `t`."""
+        return self._score(self.task, curves or self.curves, self.importance, t)
+
+    def _score(self, task: HeldOutError, curves: Curves, importance: Any, t: AnyArray) -> AnyArray:
+        [errors] = driver.run(task, curves._replace(bandwidth=self.xp.exp(t)))
+        errors = self.xp.where(errors == errors, errors, 0)
+        return errors if self.per_curve else (importance * errors).sum(keepdims=True)
 
     def best(self) -> AnyArray:
         xp, start = self.xp, self._coarse()
@@ -105,24 +115,13 @@ class Search:
 
     def _coarse(self) -> AnyArray:
         """The best of a ladder of bandwidths, scored on a few curves, refined by a parabola."""
-        xp, curves, (rows, n) = self.xp, self.curves, self.curves.y.shape
-        weights = xp.asarray(curves.weights)
-        if not self.per_curve and rows > _COARSE_CURVES:
-            if len(curves.x) == len(weights) == 1:
-                # The score is quadratic in y, so random signed sums of curves keep it on average.
-                signs = np.random.default_rng(0).choice(np.array([-1, 1], np.int8), (rows, 1))
-                sums = [
-                    (curves.y[i::_COARSE_CURVES] * signs[i::_COARSE_CURVES]).sum(0)
-                    for i in range(_COARSE_CURVES)
-                ]
-                curves = curves._replace(y=xp.stack(sums))
-            else:  # from all ranks of size, but most from the top, which counts for most
-                ranks = (np.linspace(0, 1, _COARSE_CURVES) ** 2 * (rows - 1)).astype(int)
-                some = xp.argsort(-xp.vecdot(weights * curves.y, curves.y))[ranks]
-                curves = jax.tree.map(lambda a: a if len(a) == 1 else xp.asarray(a)[some], curves)
+        xp = self.xp
+        curves, importance = self._few_curves()
+        n = curves.y.shape[1]
         rungs = math.ceil(math.log(25 * n, 2.5)) + 1
+        task = replace(self.task, any_bandwidth=True)
         ladder = xp.linspace(self.low, self.high, rungs)
-        scores = self._each(lambda t: self.score(t, curves, any_bandwidth=True), ladder)
+        scores = self._each(partial(self._score, task, curves, importance), ladder)
         ladder = xp.broadcast_to(ladder, scores.shape)
         lowest = scores <= scores.min(0) + self.rounding
         best = rungs - 1 - lowest[::-1].argmax(0)[None]  # of equals, the smoothest
@@ -131,6 +130,19 @@ class Search:
         rung = xp.take_along_axis(ladder, best, 0)[0]
         start = xp.where(best[0] == around[1], _vertex(t, scores, rung), rung)
         return start.astype(curves.y.dtype)
+
+    def _few_curves(self) -> tuple[Curves, Any]:
+        """Return some curves that stand for them all, and what the score of each counts for."""
+        xp = self.xp
+        curves = self.curves
+        rows = len(curves.y)
+        if self.per_curve or rows <= _COARSE_CURVES:
+            return curves, self.importance
+        # From all ranks of size, but most from the top, which counts for most.
+        ranks = (np.linspace(0, 1, _COARSE_CURVES) ** 2 * (rows - 1)).astype(int)
+        some = xp.argsort(-self.sizes[:, 0])[ranks]
+        curves = jax.tree.map(lambda a: a if len(a) == 1 else xp.asarray(a)[some], curves)
+        return curves, self.importance[some]
 
     def _each(self, score: Score, t: AnyArray) -> AnyArray:
         return np.array(list(map(score, t))) if self.xp is np else lax.map(score, t)

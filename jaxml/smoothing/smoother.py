@@ -1,16 +1,16 @@
-"""`smooth`: local polynomial regression with a fixed bandwidth."""
+"""`smooth`: locally weighted regression on one predictor, with a fixed bandwidth."""
 
 from typing import Any, Literal, TypedDict, Unpack, overload
 
 import jax
 import numpy as np
 
-from jaxml.arrays import AnyArray, ArrayLike, Host
-from jaxml.checks import choose, whole_number
+from jaxml._core.arrays import AnyArray, ArrayLike, Host
+from jaxml._core.checks import choose, whole_number
 from jaxml.smoothing import driver
-from jaxml.smoothing.fitting import LocalRegression
+from jaxml.smoothing.fitting import Smoothing
 from jaxml.smoothing.inputs import as_curves
-from jaxml.smoothing.kernels import KERNELS
+from jaxml.smoothing.kernels import Kernel, as_kernel
 from jaxml.smoothing.local_fit import LocalModel
 
 
@@ -18,7 +18,7 @@ class _Options(TypedDict, total=False):
     weights: ArrayLike | None
     at: ArrayLike | None
     degree: int
-    kernel: str
+    kernel: str | Kernel
     derivative: int
     robust: int
     absolute_weights: bool
@@ -84,7 +84,7 @@ def smooth(
     weights: ArrayLike | None = None,
     at: ArrayLike | None = None,
     degree: int = 1,
-    kernel: str = "gaussian",
+    kernel: str | Kernel = "gaussian",
     derivative: int = 0,
     robust: int = 0,
     return_std: bool = False,
@@ -108,7 +108,7 @@ def smooth(
         weights: `(n,)` or shaped like `y`.
         at: Query points, `(m,)` or `(..., m)`. By default, `x`.
         degree: Of the local polynomial, 0 to 3.
-        kernel: "gaussian", "tricube" or "epanechnikov".
+        kernel: "gaussian", "tricube", "epanechnikov" or a `Kernel` of your own.
         derivative: Which derivative to return, up to `degree`.
         robust: How many passes of bisquare reweighting to make against outliers.
         return_std: Also return standard errors. They leave out smoothing bias.
@@ -141,11 +141,13 @@ def smooth(
         raise ValueError("bandwidth is None; `select_bandwidth` chooses one")
     direct = choose("solver", solver, {"auto": False, "direct": True})
     passes = whole_number("robust", robust, 0)
-    task = LocalRegression(model, passes, bool(absolute_weights) or variance is not None, direct)
+    task = Smoothing(model, passes, bool(absolute_weights) or variance is not None, direct)
     curves, layout = as_curves(x, y, weights, at, bandwidth, axis, absolute_weights, variance)
-    results = [layout.restore(r, derivative) for r in driver.run(task, curves, 1 + task.return_std)]
+    results = [
+        layout.restore(r, derivative) for r in driver.run(task, curves, 1 + bool(return_std))
+    ]
     return tuple(results) if return_std else results[0]
 
 
-def local_model(kernel: str, degree: int) -> LocalModel:
-    return LocalModel(choose("kernel", kernel, KERNELS), whole_number("degree", degree, 0, 3))
+def local_model(kernel: str | Kernel, degree: int) -> LocalModel:
+    return LocalModel(as_kernel(kernel), whole_number("degree", degree, 0, 3))

@@ -12,6 +12,7 @@ from statsmodels.genmod.families import Binomial, Gamma, Gaussian, NegativeBinom
 
 from jaxml import FitError, Status, fit_glm
 from jaxml.links import LINKS
+from jaxml.models.glm import streaming
 
 pytestmark = pytest.mark.filterwarnings("ignore:The .* link function does not respect")
 
@@ -300,8 +301,9 @@ def test_an_optimum_at_the_edge_of_the_range_says_so(family, link, rng):
             assert_allclose(eta, ends, rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize("rows", [60, 2**19])
-def test_a_single_fit_at_the_edge_is_refused(rows, rng):
-    x = rng.random(rows)
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_single_fit_at_the_edge_is_refused(streamed, rng, monkeypatch):
+    monkeypatch.setattr(streaming, "suits", lambda *_: streamed)
+    x = rng.random(rows := 600)
     with pytest.raises(FitError, match=r"edge of its range.*default link"):
         fit_glm(x, rng.random(rows) < 2 * x, "logistic", link="log")

@@ -36,11 +36,11 @@ for n in (53, 61):
     longer = jax.device_put(np.ones((8, n), np.float32), sharding)
     assert np.allclose(jaxml.smooth(np.arange(n), longer, 1.0), 1)
 programs = [name for event, name in compiled if event == "backend_compile_duration"]
-assert programs and not [name for name in programs if "sharded" in name], programs
+assert programs and not [name for name in programs if "all_chunks" in name], programs
 
-from jaxml.smoothing import program
-used, packed = set(), program.packed
-program.packed = lambda *a: [used.update((found := packed(*a))[1].devices()), found][1]
+from jaxml.smoothing import engine
+used, usual = set(), engine._sum_and_solve
+engine._sum_and_solve = lambda *a: [used.update((fit := usual(*a)).value.devices()), fit][1]
 with jax.default_device(jax.devices()[2]):
     jaxml.smooth(x, y, 1.0)
 assert used == {jax.devices()[2]}

@@ -6,21 +6,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from jaxml import read_spectra, smooth
-from jaxml.boundary import eager_float64
-from jaxml.smoothing import fitting, hat, plan
-from jaxml.smoothing.kernels import KERNELS
-from jaxml.smoothing.plan import Method
+from jaxml import Kernel, read_spectra, smooth
+from jaxml.smoothing import fitting, sums
+from jaxml.smoothing.kernels import GAUSSIAN, KERNELS
+from jaxml.smoothing.local_fit import LocalModel
+from jaxml.smoothing.sums import Band, Lattice, RunningSums, Series
+from jaxml.smoothing.sums.method import Geometry, Job
 
 N, CURVES = 200, 3
 # The method, its kernel, and the range of log₁₀ bandwidth that its shapes allow. The band is too
 # narrow for some tiles, which must be repaired.
 METHODS = {
-    "band": (Method("band", 16, 64), "gaussian", (-1, 1)),
-    "lattice": (Method("lattice", 8, 128, depth=31), "gaussian", (0.6, 2.5)),
-    "lattice by points": (Method("lattice", depth=42), "gaussian", (-2, 3)),
-    "series": (Method("series"), "gaussian", (1.9, 6)),
-    "running sums": (Method("running sums"), "tricube", (-0.5, 4)),
+    "band": (Band(16, (64,)), "gaussian", (-1, 1)),
+    "lattice": (Lattice(31, 8, 128), "gaussian", (0.6, 2.5)),
+    "lattice by points": (Lattice(42), "gaussian", (-2, 3)),
+    "series": (Series(), "gaussian", (1.9, 6)),
+    "running sums": (RunningSums(), "tricube", (-0.5, 4)),
 }
 
 
@@ -60,7 +61,7 @@ def test_values_and_errors(name, degree, own_grids, elsewhere, seed):
     options |= {"return_std": True, "absolute_weights": True}
     values, std = smooth(x, y, h, solver="direct", **options)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(fitting, "choose_method", lambda job: plan.with_repairs(job, method, job.n))
+        patch.setattr(fitting, "choose_method", lambda job: method)
         found, found_std = smooth(x, y, h, **options)
     assert_allclose(found, values, rtol=1e-6, atol=1e-7)
     assert_allclose(found_std, std, rtol=1e-5)
@@ -94,31 +95,18 @@ def test_real_spectra_as_planned(surveys, bandwidth):
 
 def test_the_cost_of_a_point_does_not_grow_with_the_bandwidth(rng):
     x = np.sort(rng.uniform(0, 1e5, (1, 100_000)))
-    model = fitting.LocalModel(KERNELS["gaussian"], 1)
-    job = plan.Job(model, x.size, x.size, 1, 5, np.dtype(float), x, x, None, True)
-    methods = [
-        plan.choose_method(job._replace(bandwidth=np.full((1, 1), 10.0**k))) for k in range(1, 9)
-    ]
-    assert all(method.name != "band" and method.width <= 32 for method in methods)
+    job = Job(
+        LocalModel(GAUSSIAN, 1), x.size, x.size, 1, 1, 5, np.dtype(float), None, True, True, False
+    )
+    for bandwidth in 10.0 ** np.arange(1, 9):
+        known = job._replace(geometry=Geometry(x, x, np.full((1, 1), bandwidth)))
+        assert sums.choose_method(known).cost(known) < 200 * x.size
 
 
-@pytest.mark.parametrize(("degree", "derivative"), [(1, 0), (2, 1)])
-@given(seed=st.integers(0, 2**32 - 1))
-def test_the_hat_matrix_is_right_or_declines(degree, derivative, seed):
-    rng = np.random.default_rng(seed)
-    x, h, w = np.sort(curves(rng, False)[0]), rng.uniform(1, 5), rng.uniform(0.1, 9, N)
-    mixing, few = rng.normal(size=(40, 2)), rng.normal(size=(2, N))  # the direct solver is slow
-    options = {"weights": w, "degree": degree, "derivative": derivative, "solver": "direct"}
-    y, expected = mixing @ few, mixing @ smooth(x, few, h, **options)
-    found = np.empty_like(y)
-    with eager_float64():
-        filled = hat.fill(
-            found, fitting.LocalModel(KERNELS["gaussian"], degree, derivative), x, y, w, h
-        )
-    if filled:
-        assert_allclose(found, expected, rtol=0, atol=1e-9)
-    else:
-        assert np.ptp(np.diff(x)) > 0.01
+def test_only_the_band_takes_a_kernel_that_it_does_not_know():
+    lookalike = Kernel(GAUSSIAN.profile, GAUSSIAN.support)
+    assert [method for method in sums.METHODS if method.supports(lookalike)] == [Band]
+    assert all(sum(m.supports(kernel) for m in sums.METHODS) > 1 for kernel in KERNELS.values())
 
 
 @pytest.mark.parametrize("place", [0, 47, N - 1])

@@ -8,7 +8,7 @@ gradient is not zero there, so the standard errors and tests do not hold.
 import jax.numpy as jnp
 from jax import Array
 
-from jaxml.arrays import matmul
+from jaxml._core.arrays import matmul
 from jaxml.models.glm.objective import Model, Objective, Problem
 from jaxml.optimize import newton
 from jaxml.status import Status, first_status

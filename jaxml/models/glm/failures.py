@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxml.checks import FitError, require
+from jaxml._core.checks import FitError, require
 from jaxml.models.glm.objective import Examples, Model
 from jaxml.models.glm.separation import find_separation
 from jaxml.models.glm.solvers import Solver

@@ -11,8 +11,8 @@ from jax import Array, lax
 from jax.scipy.special import gammaln, xlogy
 
 from jaxml import misfits
-from jaxml.checks import choose
-from jaxml.fingerprints import fingerprint
+from jaxml._core.checks import choose
+from jaxml._core.fingerprints import fingerprint
 from jaxml.links import LINKS, LOG, Elementwise, Link, slope
 
 

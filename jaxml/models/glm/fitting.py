@@ -5,10 +5,10 @@ from typing import Any, TypedDict, Unpack, overload
 import jax
 import numpy as np
 
-from jaxml.arrays import AnyArray, ArrayLike, Host, float_type, is_traced
-from jaxml.boundary import Boundary
-from jaxml.checks import as_real, choose, whole_number
-from jaxml.labels import last_labels, require_aligned, row_labels
+from jaxml._core.arrays import AnyArray, ArrayLike, Host, float_type, is_traced
+from jaxml._core.boundary import Boundary
+from jaxml._core.checks import as_real, choose, whole_number
+from jaxml._core.labels import last_labels, require_aligned, row_labels
 from jaxml.links import Link
 from jaxml.models import tables
 from jaxml.models.encoding import Columns, as_codes

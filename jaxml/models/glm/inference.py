@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxml.arrays import A, divide, gram, matmul
-from jaxml.linalg import LEAST_FREEDOM, inverse_root
+from jaxml._core.arrays import A, divide, gram, matmul
+from jaxml._core.linalg import LEAST_FREEDOM, inverse_root
 from jaxml.links import slope
 from jaxml.models.glm import objective
 from jaxml.models.glm.objective import Model, Objective, Problem

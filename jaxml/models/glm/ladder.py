@@ -18,15 +18,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxml.arrays import AnyArray, namespace
+from jaxml._core.arrays import AnyArray, namespace
+from jaxml._core.compiling import CPU_OPTIONS, IN_SEQUENCE, program
+from jaxml._core.padding import bucket, padded
+from jaxml._core.threads import in_threads
 from jaxml.models.glm import streaming
 from jaxml.models.glm.objective import Examples, Model, Problem
 from jaxml.models.glm.separation import find_separation, separates
 from jaxml.models.glm.solvers import Solver, fit_carefully, fit_quickly
 from jaxml.models.glm.table import Table
-from jaxml.padding import bucket, padded
 from jaxml.status import NO_FIT, Status
-from jaxml.threads import IN_SEQUENCE, WIDE_VECTORS, in_threads
 
 _CHUNK = 2**17  # entries of X
 _USUAL_STEPS = 10  # most fits that converge have by then; most others show where they are heading
@@ -68,7 +69,7 @@ def _has_no_fit(status: jax.Array) -> jax.Array:
     return jnp.isin(status, np.array(NO_FIT))
 
 
-@partial(jax.jit, static_argnums=(0, 1), compiler_options=WIDE_VECTORS | IN_SEQUENCE)
+@program("model", "solver", options=CPU_OPTIONS | IN_SEQUENCE)
 def _quickly(model: Model, solver: Solver, problem: Problem, max_steps: jax.Array) -> jax.Array:
     def fit(member: Problem) -> jax.Array:
         estimate, heading = fit_quickly(model, solver, member, max_steps)
@@ -78,7 +79,7 @@ def _quickly(model: Model, solver: Solver, problem: Problem, max_steps: jax.Arra
     return _over_members(fit, problem)
 
 
-@partial(jax.jit, static_argnums=0)
+@program("model", options={})
 def _separated(model: Model, problem: Problem, heading: jax.Array) -> jax.Array:
     def proven(member: Problem, heading: jax.Array) -> jax.Array:
         return (member.l2 == 0) & separates(model, member.examples, heading)
@@ -86,7 +87,7 @@ def _separated(model: Model, problem: Problem, heading: jax.Array) -> jax.Array:
     return _over_members(proven, problem, heading)
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2))
+@program("model", "solver", "last_rung", options={})
 def _carefully(
     model: Model, solver: Solver, last_rung: bool, problem: Problem, resolution: jax.Array
 ) -> jax.Array:
@@ -183,7 +184,7 @@ def climb(
         table = Table(run(careful, np.arange(count)), size)
     elif count == 1 and streaming.suits(model, problem):
         estimate = streaming.fit(model, solver, problem)
-        unsettled = estimate.status != Status.CONVERGED
+        unsettled = np.isin(estimate.status, [Status.CONVERGED, Status.BOUNDARY], invert=True)
         table = Table(Table.row(estimate, unsettled, np.zeros(size))[None], size)
     else:
         # A chunk takes as many steps as its slowest member, so slow ones are redone together.

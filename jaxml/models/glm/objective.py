@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxml.arrays import A, Kind, gram, matmul
+from jaxml._core.arrays import A, Kind, gram, matmul
 from jaxml.links import slope
 from jaxml.models.glm.families import Likelihood
 from jaxml.optimize.newton import Derivatives

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxml.arrays import AnyArray, divide
-from jaxml.checks import as_real, positive_class, require
-from jaxml.labels import last_labels, require_aligned, row_labels
+from jaxml._core.arrays import AnyArray, divide
+from jaxml._core.checks import as_real, positive_class, require
+from jaxml._core.labels import last_labels, require_aligned, row_labels
 from jaxml.models.encoding import codes_among, levels_of
 from jaxml.models.glm.families import Likelihood
 from jaxml.models.tables import per_example

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxml import misfits
-from jaxml.arrays import matmul
-from jaxml.linalg import solve_positive
+from jaxml._core.arrays import matmul
+from jaxml._core.linalg import solve_positive
 from jaxml.links import slope
 from jaxml.models.glm.edge import solve_in_range
 from jaxml.models.glm.objective import Objective

@@ -10,10 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxml.arrays import AnyArray, ArrayLike, Host, Kind, matmul, namespace
-from jaxml.boundary import Boundary
-from jaxml.checks import as_real, choose
-from jaxml.labels import is_row, last_labels, require_aligned, row_labels
+from jaxml._core.arrays import AnyArray, ArrayLike, Host, Kind, matmul, namespace
+from jaxml._core.boundary import Boundary
+from jaxml._core.checks import as_real, choose
+from jaxml._core.compiling import program
+from jaxml._core.labels import is_row, last_labels, require_aligned, row_labels
 from jaxml.links import slope
 from jaxml.models.encoding import Columns
 from jaxml.models.glm import summaries
@@ -29,12 +30,12 @@ if TYPE_CHECKING:
 _STATIC = {"static": True}
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@program("likelihood", "order")
 def _mean(likelihood: Likelihood, order: int, eta: jax.Array) -> jax.Array:
     return (slope(likelihood.link.mean) if order else likelihood.link.mean)(eta)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@program("likelihood", "kind")
 def _residual(
     likelihood: Likelihood, kind: str, eta: jax.Array, y: jax.Array, w: jax.Array, alpha: jax.Array
 ) -> jax.Array:

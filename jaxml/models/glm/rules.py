@@ -8,8 +8,8 @@ from operator import and_
 import jax
 import jax.numpy as jnp
 
-from jaxml.arrays import AnyArray
-from jaxml.checks import require
+from jaxml._core.arrays import AnyArray
+from jaxml._core.checks import require
 from jaxml.models.glm.objective import Model, Problem
 
 

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxml.arrays import Kind, gram, matmul
-from jaxml.linalg import inverse_root
+from jaxml._core.arrays import Kind, gram, matmul
+from jaxml._core.linalg import inverse_root
 from jaxml.models.glm.objective import Examples, Model
 
 _BATCH = 1000  # constraints added at a time

@@ -8,8 +8,8 @@ from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 from jax.typing import DTypeLike
 
-from jaxml import linalg
-from jaxml.arrays import matmul
+from jaxml._core import linalg
+from jaxml._core.arrays import matmul
 from jaxml.models.glm import objective, overdispersion
 from jaxml.models.glm.edge import solve_in_range
 from jaxml.models.glm.inference import Estimate, infer_at

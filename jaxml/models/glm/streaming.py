@@ -4,13 +4,14 @@ Compiled code gives each example's terms, and BLAS sums them against the rows of
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 
+from jaxml._core.compiling import program
+from jaxml._core.padding import bucket, padded
 from jaxml.models.blocks import STREAM_FROM, Centred
 from jaxml.models.glm import inference, objective
 from jaxml.models.glm.edge import is_at_edge
@@ -20,9 +21,7 @@ from jaxml.models.glm.rules import require_valid
 from jaxml.models.glm.solvers import QUICK_FLATNESS, Solver
 from jaxml.optimize import newton
 from jaxml.optimize.newton import Derivatives
-from jaxml.padding import bucket, padded
 from jaxml.status import Status
-from jaxml.threads import WIDE_VECTORS
 
 # The last Hessian is from one step before the end; a step this small leaves seven digits.
 _TOL = 1e-6
@@ -30,12 +29,11 @@ _STALE = 1e-5  # of the noise: a last step that moves the fit further calls for 
 # A sample's Hessian is then within about 10% of the whole's, and so is its fit.
 _SAMPLE_ROWS_PER_COLUMN, _SAMPLE_TOL, _SAMPLE_STEPS = 400, 0.1, 20
 
-_compiled = partial(jax.jit, compiler_options=WIDE_VECTORS)
-_loss_terms = _compiled(objective.terms, static_argnums=(0, 1))
-_is_at_edge = _compiled(is_at_edge, static_argnums=0)
-_infer = _compiled(inference.infer, static_argnums=0)
-_null_intercept = _compiled(objective.null_intercept, static_argnums=0)
-_uncentring = _compiled(objective.uncentring, static_argnums=1)
+_loss_terms = program("model", "orders")(objective.terms)
+_is_at_edge = program("model")(is_at_edge)
+_infer = program("model")(inference.infer)
+_null_intercept = program("model")(objective.null_intercept)
+_uncentring = program("intercept")(objective.uncentring)
 
 
 def suits(model: Model, problem: Problem[np.ndarray]) -> bool:
@@ -46,7 +44,7 @@ def suits(model: Model, problem: Problem[np.ndarray]) -> bool:
     return X.size >= STREAM_FROM and is_single and not needs_all
 
 
-@partial(_compiled, static_argnums=0)
+@program("model")
 def _scoring_terms(model: Model, eta: Array, problem: Problem) -> tuple[Array, Array, Terms]:
     """The loss, its slopes, and what inference needs, always with the information."""
     loss, first, second = objective.terms(model, (0, 1, 2), eta, problem)

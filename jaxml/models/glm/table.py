@@ -5,7 +5,7 @@ from typing import Generic
 
 import numpy as np
 
-from jaxml.arrays import A, Kind, namespace
+from jaxml._core.arrays import A, Kind, namespace
 from jaxml.models.glm.inference import Estimate
 from jaxml.status import Status, has_failed
 

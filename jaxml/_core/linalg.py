@@ -15,7 +15,7 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 from jax.scipy.linalg import cho_solve, solve_triangular
 
-from jaxml.arrays import matmul
+from jaxml._core.arrays import matmul
 
 SINGULAR = 0.8  # a pivot below eps to this power, 1,400 eps in float64, may be rounding alone
 INVOLVED = 1e-4  # a column with a lesser share in a collinear set is there by rounding

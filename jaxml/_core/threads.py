@@ -1,11 +1,11 @@
 """Host-side parallelism: while one thread waits for compiled code, the others copy and check."""
 
+import contextvars
 import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -13,34 +13,43 @@ import jax
 import numpy as np
 
 THREADS = min(max(os.cpu_count() or 1, 2), 8)
-WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}  # XLA leaves AVX-512 unused by default
-# For many tiny operations, which take less time than waking a thread to run them side by side.
-IN_SEQUENCE = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
-
-
-@cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """One per process, as threads do not survive a fork."""
-    return ThreadPoolExecutor(THREADS, thread_name_prefix="jaxml")
 
 
 def in_threads(work: Callable[[Any], Any], items: Sequence[Any], brief: bool = False) -> list[Any]:
-    """`work` on each item, in order, for a caller in `Boundary.computing`.
+    """Return `work` of each item, in order, for a caller in `Boundary.computing`.
 
-    It must not spread work over threads itself.
+    The threads last for this call alone. A pool would refuse work once the main thread has ended.
 
     Ctrl-C reaches a thread that waits for others, but not one that waits for compiled code. So
     the caller's own thread takes an item only if it is the only one, and is known to be `brief`.
     """
+    results: list[Any] = [None] * len(items)
+    errors: dict[int, BaseException] = {}
+    waiting = iter(range(len(items)))
 
-    def guarded(item: Any) -> Any:
+    def take_items() -> None:
         with jax.enable_x64(True), np.errstate(all="ignore"):
-            return work(item)
+            while not errors and (number := next(waiting, None)) is not None:
+                try:
+                    results[number] = work(items[number])
+                except BaseException as error:
+                    errors[number] = error
 
-    if brief and len(items) == 1:
-        with np.errstate(all="ignore"):
-            return [work(items[0])]
-    return list(_pool(os.getpid()).map(guarded, items))
+    threads = []
+    with suppress(RuntimeError):  # Python 3.12 starts no thread once the main one has ended
+        for _ in range(0 if brief and len(items) == 1 else min(THREADS, len(items))):
+            thread = threading.Thread(target=contextvars.copy_context().run, args=[take_items])
+            thread.start()
+            threads.append(thread)
+    try:
+        for thread in threads:
+            thread.join()
+    except BaseException as interrupt:
+        errors[-1] = interrupt  # the threads take no more items
+    take_items()  # there are some left only if no thread was started
+    if errors:
+        raise errors[min(errors)]
+    return results
 
 
 @cache

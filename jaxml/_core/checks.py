@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxml.arrays import A, AnyArray, float_type, is_traced, namespace
-from jaxml.labels import require_aligned, require_numeric, require_same_rows, row_labels
-from jaxml.units import unitless
+from jaxml._core.arrays import A, AnyArray, float_type, is_traced, namespace
+from jaxml._core.labels import require_aligned, require_numeric, require_same_rows, row_labels
+from jaxml._core.units import unitless
 
 T = TypeVar("T")
 

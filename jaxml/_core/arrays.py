@@ -16,6 +16,7 @@ from jax.core import Tracer
 
 AnyArray: TypeAlias = np.ndarray | jax.Array
 A = TypeVar("A", bound=AnyArray)
+T = TypeVar("T")
 Kind = TypeVar("Kind", np.ndarray, jax.Array)  # of all the arrays in a result
 
 
@@ -82,3 +83,28 @@ def divide(
     """A quotient where `valid`, whose gradient stays finite elsewhere."""
     xp = namespace(numerator, denominator, valid)
     return xp.where(valid, numerator / xp.where(valid, denominator, 1), otherwise)
+
+
+def pick(array: Any, index: Any) -> Any:
+    """Take entries by an index that counts through all the rows, and is clipped to the array."""
+    if namespace(array, index) is np:
+        return array.take(index, mode="clip")
+    return jnp.ravel(array).at[index].get(mode="clip", wrap_negative_indices=False)
+
+
+def without_gradient(array: A) -> A:
+    """Stop the gradient of a JAX array. One of NumPy's stays as it is."""
+    return jax.lax.stop_gradient(array) if is_jax(array) else array
+
+
+def safe_sqrt(value: jax.Array) -> jax.Array:
+    """Take a square root whose gradient is finite at zero."""
+    return jnp.where(value > 0, jnp.sqrt(jnp.where(value > 0, value, 1)), value)
+
+
+def on_host(tree: T) -> T:
+    """Return a program's results as NumPy's arrays, unless they are traced.
+
+    Small steps between programs then run in NumPy, rather than each being compiled.
+    """
+    return tree if is_traced(tree) else jax.tree.map(np.asarray, tree)

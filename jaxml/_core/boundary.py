@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from jaxml.arrays import AnyArray, float_type, is_jax, is_traced
-from jaxml.conversions import remember_each_precision
-from jaxml.forks import require_runtime
+from jaxml._core.arrays import AnyArray, float_type, is_jax, is_traced
+from jaxml._core.conversions import remember_each_precision
+from jaxml._core.forks import require_runtime
 
 T = TypeVar("T")
 

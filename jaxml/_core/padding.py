@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import DTypeLike
 
-from jaxml.arrays import A, is_jax
+from jaxml._core.arrays import A, is_jax
 
 _ALIGNMENT = 64  # JAX reads a host buffer in place only if it is aligned to this many bytes
 

@@ -1,0 +1,1 @@
+"""What the whole package shares: arrays, checks, the boundary, batching and compiling."""

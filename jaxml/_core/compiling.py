@@ -1,0 +1,107 @@
+"""Compile the package's programs, and keep a bounded number of them.
+
+`jax.jit` keeps a program for every shape that it meets. Each maps a few hundred pieces of memory,
+and Linux kills a process that has 65,530. So every program here goes through `compiled`, which
+forgets the least recently used. The caller's own programs are left alone.
+"""
+
+import inspect
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial, wraps
+from typing import Any, TypeVar, cast
+
+import jax
+import jax.extend.core
+from jax.core import Tracer
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+MOST_PROGRAMS = 64  # the largest has about 300 mappings and 15 MB; one call needs under ten
+
+CPU_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}  # or AVX-512 goes unused
+if jax.__version_info__ < (
+    0,
+    11,
+):  # the older emitters, which are gone since, compile twice as fast
+    CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
+# For many tiny operations, which take less time than waking a thread to run them side by side.
+IN_SEQUENCE = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+_QUICKLY = CPU_OPTIONS | {"xla_backend_optimization_level": 0}
+
+_is_small_job = ContextVar("is_small_job", default=False)
+_programs: OrderedDict[Hashable, Any] = OrderedDict()
+_lock = threading.Lock()
+
+
+@contextmanager
+def for_small_job(is_small: bool = True) -> Iterator[None]:
+    """Compile without optimising: about three times as fast, for a program that runs more slowly.
+
+    That suits a job on a CPU whose arithmetic takes far less time than compiling would.
+    """
+    token = _is_small_job.set(is_small)
+    try:
+        yield
+    finally:
+        _is_small_job.reset(token)
+
+
+def compiled(
+    function: F, static: Sequence[str] = (), options: Mapping[str, Any] | None = None
+) -> F:
+    """Return `function`, compiled as by `jax.jit`. It takes its arguments by position.
+
+    Args:
+        function: A pure JAX function.
+        static: The names of its hashable arguments that are not arrays.
+        options: For XLA. They do not apply inside a program of the caller's.
+    """
+    names = list(inspect.signature(function).parameters) if static else []
+    places = [names.index(name) for name in static]
+
+    @wraps(function)
+    def call(*args: Any) -> Any:
+        settings = {place: args[place] for place in places}
+        arrays = [None if place in settings else arg for place, arg in enumerate(args)]
+        leaves, structure = jax.tree.flatten(arrays)
+        if any(isinstance(leaf, Tracer) for leaf in leaves) or not _is_outside_traces():
+            chosen = {}
+        else:
+            chosen = _QUICKLY if _is_small_job.get() else dict(options or {})
+        shapes = [(getattr(a, "shape", ()), getattr(a, "dtype", type(a))) for a in leaves]
+        key = function, *settings.values(), structure, *shapes, *chosen, jax.enable_x64.value
+        return _program(key, function, settings, chosen)(*arrays)
+
+    return cast(F, call)
+
+
+def program(*static: str, options: Mapping[str, Any] = CPU_OPTIONS) -> Callable[[F], F]:
+    """Decorate a function as `compiled` does, given the names of its static arguments."""
+    return partial(compiled, static=static, options=options)
+
+
+def _is_outside_traces() -> bool:
+    with jax.core.eval_context():
+        outside = jax.extend.core.get_opaque_trace_state()
+    return jax.extend.core.get_opaque_trace_state() == outside
+
+
+def _program(key: Hashable, function: Any, settings: dict[int, Any], options: Any) -> Any:
+    """Find or make the jitted function for one key. Dropping it frees its program."""
+    with _lock:
+        if key in _programs:
+            _programs.move_to_end(key)
+            return _programs[key]
+
+        def with_settings(*arrays: Any) -> Any:
+            return function(*(settings.get(place, array) for place, array in enumerate(arrays)))
+
+        with_settings.__name__ = getattr(function, "__name__", "program")
+        _programs[key] = jitted = jax.jit(with_settings, compiler_options=options or None)
+        if len(_programs) > MOST_PROGRAMS:
+            _programs.popitem(last=False)[1].clear_cache()
+        return jitted

@@ -1,0 +1,162 @@
+"""Choose the methods and the shapes to compile for, from whatever is known before the call runs."""
+
+import math
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from jaxml._core.batching import ChunkSize
+from jaxml._core.padding import bucket
+from jaxml.smoothing.engine import Route, Smoother
+from jaxml.smoothing.grids import Positions
+from jaxml.smoothing.inputs import Curves
+from jaxml.smoothing.local_fit import Data, LocalModel
+from jaxml.smoothing.sums import RunningSums, Series
+from jaxml.smoothing.sums.method import Geometry, Job
+
+# Curves that share their taps need many to a chunk to repay them. Other work needs several times
+# the memory for each point, which a CPU reuses only if it is little.
+_SHARING_TAPS = ChunkSize(cpu=2**20, accelerator=2**28)
+_REWEIGHTED = ChunkSize(cpu=2**18, accelerator=2**24)
+_OTHERWISE = ChunkSize(cpu=2**17, accelerator=2**23)
+_MOST_CPU_ROWS = 256
+_FROM_HOST = ChunkSize(cpu=2**20, accelerator=2**24)  # several threads each have a chunk on its way
+_WORTH_A_THREAD = 2**19  # points
+_SMALL_JOB = 2**13  # points; a CPU fits so few in moments, even with no optimisation
+_LARGE_JOB = (
+    2**21
+)  # points; fitting so many takes about as long as a larger program takes to compile
+
+
+class Task(Protocol):
+    """Work on a chunk of curves. It must be hashable, as it keys the compiled programs."""
+
+    @property
+    def model(self) -> LocalModel:
+        """The most that it asks of any fit."""
+
+    @property
+    def reweights(self) -> bool:
+        """Whether each curve will get weights of its own."""
+
+    @property
+    def needs_fit_on_data(self) -> bool:
+        """Whether it fits at the points even if the queries are elsewhere."""
+
+    @property
+    def windows_follow_data(self) -> bool:
+        """Whether a curve's windows depend on which of its points are present."""
+
+    def route(self, job: Job) -> Route:
+        """Choose how to fit at one set of queries."""
+
+    def bandwidth(self, x: Positions, at: Positions | None, given: Any, data: Data | None) -> Any:
+        """Return the bandwidth of each grid, as a column, or of each query."""
+
+    def __call__(self, on_data: Smoother, at_queries: Smoother, data: Data) -> list[Any]:
+        """Return arrays that are (curves, queries), or columns."""
+
+
+class Plan(NamedTuple):
+    """How a task will be done."""
+
+    on_data: Route | None  # None if it is not needed
+    at_queries: Route | None  # None if they are the points
+    n: int  # points, with the padding
+    m: int  # queries
+    rows: int  # curves in a chunk
+    dtype: np.dtype  # of the arithmetic
+    x_is_whole: bool  # no x is missing, other than padding
+    shares_grid: bool  # all curves have the same windows, which are known
+    is_small: bool
+
+
+def make_plan(
+    task: Task, curves: Curves, dtype: np.dtype, on_cpu: bool, devices: int | None, pad: bool
+) -> Plan:
+    """Plan a task.
+
+    Args:
+        task: What to do.
+        curves: Their positions are sorted, if they are NumPy's.
+        dtype: The precision of the data.
+        on_cpu: Whether a CPU will run it.
+        devices: How many the host will feed. None if one program is to hold all the chunks.
+        pad: Whether the curves will be padded, so that nearby lengths share a program.
+    """
+    count = math.prod(curves.y.shape[:-1])
+    n = curves.y.shape[-1]
+    m = curves.queries.shape[-1]
+    is_small = on_cpu and count * max(n, m) < _SMALL_JOB
+    if pad:
+        n, m = padded_length(n), padded_length(m)
+    x, at, bandwidth = (_known_rows(a) for a in (curves.x, curves.at, curves.bandwidth))
+    is_known = x is not None and bandwidth is not None
+    sharing = all(map(_is_shared, (curves.x, curves.at, curves.bandwidth)))
+    sharing &= not task.windows_follow_data
+
+    def rows_in(size: ChunkSize) -> int:
+        rows = size.rows(max(n, m), on_cpu)
+        rows = min(rows, _MOST_CPU_ROWS) if on_cpu else rows
+        if devices is None:
+            return min(rows, count)
+        shares = max(devices, 2 if on_cpu and count * n > _WORTH_A_THREAD else 1)
+        return min(rows, _FROM_HOST.rows(max(n, m), on_cpu), bucket(-(-count // shares), 64))
+
+    rows = rows_in(_OTHERWISE if not sharing else _REWEIGHTED if task.reweights else _SHARING_TAPS)
+    if devices is not None and task.model.degree > 1:
+        dtype = np.dtype(float)  # these sums cancel so much that float64 is quicker than repairs
+    shares_weights = _is_shared(curves.weights) and not (
+        task.reweights or _hints_at_holes(curves.y)
+    )
+    job = Job(
+        model=task.model,
+        n=n,
+        m=n,
+        count=count,
+        curves=rows if sharing else 1,
+        products=1 if shares_weights else 3 * task.model.degree + 2,
+        dtype=dtype,
+        geometry=Geometry(x, x, bandwidth) if is_known else None,
+        on_data=True,
+        on_cpu=on_cpu,
+        is_large=count * n >= _LARGE_JOB,
+    )
+    on_data = task.route(job) if curves.at is None or task.needs_fit_on_data else None
+    at_queries = None
+    if curves.at is not None:
+        geometry = Geometry(x, at, bandwidth) if is_known and at is not None else None
+        at_queries = task.route(job._replace(m=m, geometry=geometry, on_data=False))
+        if pad and at_queries.method is None:  # each query costs it a whole curve
+            m = bucket(curves.queries.shape[-1], 1)
+
+    methods = [route.method for route in (on_data, at_queries) if route]
+    if any(isinstance(method, Series | RunningSums) for method in methods):  # these have no tiles
+        rows = rows_in(_OTHERWISE)
+    if devices is not None and RunningSums() in methods:
+        dtype = np.dtype(float)
+    x_is_whole = x is not None and not np.isnan(x[:, -1]).any()
+    shares_grid = sharing and is_known and (curves.at is None or at is not None)
+    return Plan(on_data, at_queries, n, m, rows, dtype, x_is_whole, shares_grid, is_small)
+
+
+def padded_length(n: int) -> int:
+    """Round a length up by an eighth at most, or by more while that is cheap.
+
+    Rows whose length is a round binary number would compete for the same lines of the cache.
+    """
+    step = 128 if n <= 96 else max(2 ** (n.bit_length() - 4), 256)
+    return -(-(n + 32) // step) * step - 32
+
+
+def _known_rows(array: Any) -> np.ndarray | None:
+    return array.reshape(-1, array.shape[-1]) if isinstance(array, np.ndarray) else None
+
+
+def _is_shared(array: Any) -> bool:
+    return array is None or array.size == array.shape[-1]
+
+
+def _hints_at_holes(y: Any) -> bool:
+    """Say whether the first curve has missing values, if it can be seen."""
+    return isinstance(y, np.ndarray) and not np.isfinite(y[(0,) * (y.ndim - 1)]).all()

@@ -14,6 +14,7 @@ from .models.glm import Family as Family
 from .models.glm import fit_glm as fit_glm
 from .optimize import minimize as minimize
 from .smoothing import Kernel as Kernel
+from .smoothing import local_regression as local_regression
 from .smoothing import lowess as lowess
 from .smoothing import select_bandwidth as select_bandwidth
 from .smoothing import smooth as smooth

@@ -61,7 +61,7 @@ def map_from_host(
         index: Any = slice(start, start + size)
         if start + size > count:
             index = np.minimum(start + np.arange(size), count - 1)
-        chunk = jax.tree.map(lambda array: array if len(array) == 1 else array[index], rows)
+        chunk = jax.tree.map(lambda array: array if len(array) < count else array[index], rows)
         with jax.default_device(devices[start // size % len(devices)]):
             found = jax.tree.map(np.asarray, work(chunk))
         with lock:

@@ -59,7 +59,7 @@ def update_marked(
     Args:
         mask: (rows, columns), from NumPy or traced.
         work: From `batch` rows and as many columns, it gives new entries for each of the arrays.
-        arrays: A pytree of arrays that are shaped like the mask.
+        arrays: A pytree of arrays whose first two axes are the mask's.
         batch: The number of entries to work on at once.
         stepping: For the loop in a trace.
     """
@@ -70,7 +70,7 @@ def update_marked(
             some = marked[start : start + batch]
             found = work(*np.divmod(padded(some, (batch,), some[0]), width))
             for array, new in zip(*map(jax.tree.leaves, (arrays, found)), strict=True):
-                array.put(some, np.asarray(new)[: len(some)])
+                array[np.divmod(some, width)] = np.asarray(new)[: len(some)]
         return arrays
 
     batch = min(batch, mask.size)
@@ -87,6 +87,6 @@ def update_marked(
     def unfinished(state: tuple[Array, Any]) -> Array:
         return state[0] < counts.totals[-1]
 
-    start = jnp.int32(0), jax.tree.map(jnp.ravel, arrays)
+    start = jnp.int32(0), jax.tree.map(lambda a: a.reshape(mask.size, *a.shape[2:]), arrays)
     _, flat = repeat_while(unfinished, step, start, -(-mask.size // batch), stepping)
-    return jax.tree.map(lambda array: array.reshape(mask.shape), flat)
+    return jax.tree.map(lambda array: array.reshape(*mask.shape, *array.shape[1:]), flat)

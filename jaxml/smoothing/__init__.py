@@ -8,6 +8,7 @@ repairs.
 from jaxml.smoothing.bandwidth import select_bandwidth
 from jaxml.smoothing.cleveland import lowess
 from jaxml.smoothing.kernels import Kernel
+from jaxml.smoothing.regression import local_regression
 from jaxml.smoothing.smoother import smooth
 
-__all__ = ["Kernel", "lowess", "select_bandwidth", "smooth"]
+__all__ = ["Kernel", "local_regression", "lowess", "select_bandwidth", "smooth"]

@@ -20,7 +20,7 @@ from jaxml.smoothing.grids import Grid, Positions
 from jaxml.smoothing.local_fit import Data, Fit, LocalModel
 
 MAX_PAIRS = 2e10  # of a query and a point, taken one by one in one curve: a few minutes of work
-_PAIRS_AT_ONCE = 2**18  # which bounds the memory
+_PAIRS_AT_ONCE = 2**20  # which bounds the memory
 
 
 def fit_at(model: LocalModel, x: Positions, data: Data, query: Positions, tau: Array) -> Fit:
@@ -47,7 +47,8 @@ def fit_at(model: LocalModel, x: Positions, data: Data, query: Positions, tau: A
 
     a = matmul(matmul(root, probe), root)  # so the value is Σ W (a·φ) y
     variance = jnp.sum(jnp.where(W > 0, K**2 * data.for_squares(), 0) * matmul(X, a) ** 2)
-    return Fit(value, variance, leverage=jnp.sum(a * probe), rank=rank).only(model.extras)
+    leverage = model.kernel.at_zero(y.dtype) * jnp.sum(a * probe)
+    return Fit(value, variance, leverage, rank).only(model.extras)
 
 
 def _polynomials(degree: int, x: Positions, W: Array) -> tuple[Callable[..., Array], Array]:
@@ -86,9 +87,12 @@ def fit_curves(model: LocalModel, grid: Grid, data: Data) -> Fit:
     """Fit every query of every curve, from all of that curve's points."""
 
     def curve(x: Positions, own: Data, queries: Positions, tau: Array) -> Fit:
-        one = jax.checkpoint(lambda query: fit_at(model, x, own, *query))
+        one = partial(fit_at, model, x, own)
         tau = jnp.broadcast_to(tau, queries.high.shape)
-        return lax.map(one, (queries, tau), batch_size=max(_PAIRS_AT_ONCE // data.y.size, 1))
+        batch = max(_PAIRS_AT_ONCE // data.y.size, 1)
+        if batch >= len(tau):
+            return jax.vmap(one)(queries, tau)
+        return lax.map(jax.checkpoint(lambda query: one(*query)), (queries, tau), batch_size=batch)
 
     def for_each_curve(array: Array) -> Array:
         return jnp.broadcast_to(array, (len(data.y), array.shape[1]))

@@ -116,10 +116,10 @@ class Grid:
         m = self.queries.high.shape[1]
         return namespace(self.query_count).arange(m, dtype=np.int32) < self.query_count
 
-    def search(self, queries: Positions, distance: Any, row: Any = None, past: bool = False) -> Any:
+    def search(self, queries: Positions, distance: Any, row: Any = None, past: Any = False) -> Any:
         """Find the first point that is at least `distance` beyond each query; if `past`, more.
 
-        The queries are (grids, m), unless `row` gives the grid of each.
+        The queries are (grids, m), unless `row` gives the grid of each along their first axis.
         """
         return search(self.x, self.length, queries, distance, row, past)
 
@@ -140,11 +140,14 @@ def _filled(x: Positions, rows: int) -> tuple[Positions, Any]:
 
 
 def search(
-    x: Positions, length: Any, queries: Positions, distance: Any, row: Any, past: bool
+    x: Positions, length: Any, queries: Positions, distance: Any, row: Any, past: Any
 ) -> Any:
     """Search the first `length` points in each sorted row of `x`, as `Grid.search` does."""
     if isinstance(x.high, np.ndarray):
-        return _search_on_host(x, length, queries.whole() + distance, row, past)
+        targets = queries.whole() + distance
+        if np.any(past):
+            np.nextafter(targets, np.inf, out=targets, where=past)
+        return _search_on_host(x, length, targets, row)
     x, queries, distance = lax.stop_gradient((x, queries, distance))
     rows, n = x.high.shape
     row = jnp.arange(rows, dtype=jnp.int32)[:, None] if row is None else row
@@ -155,15 +158,15 @@ def search(
         stride = 2 ** n.bit_length() >> (bit + 1)
         further = jnp.minimum(first + stride.astype(jnp.int32), limit)
         gap = x.take(row * n + further - 1) - queries
-        return jnp.where(gap <= distance if past else gap < distance, further, first)
+        return jnp.where((gap < distance) | (past & (gap == distance)), further, first)
 
     return lax.fori_loop(0, n.bit_length(), halve, jnp.zeros(shape, jnp.int32))
 
 
-def _search_on_host(x: Positions, length: Any, targets: np.ndarray, row: Any, past: bool) -> Any:
+def _search_on_host(x: Positions, length: Any, targets: np.ndarray, row: Any) -> Any:
     found = np.empty(targets.shape, np.int32)
     for number in range(len(length)):
-        own = ... if len(length) == 1 else number if row is None else row == number
+        own = ... if len(length) == 1 else number if row is None else row.ravel() == number
         points = x[number, : length[number, 0]].whole()
-        found[own] = points.searchsorted(targets[own], "right" if past else "left")
+        found[own] = points.searchsorted(targets[own])
     return found

@@ -78,6 +78,11 @@ def as_curves(
         variance = namespace(variance).broadcast_to(variance, (n,))
     for name, array in (("x", x), ("weights", weights), ("variance", variance)):
         if array is not None and array.shape not in ((n,), y.shape):
+            if name == "x" and array.ndim == 2 and array.shape[0] == n and array.shape[1] > 1:
+                raise ValueError(
+                    f"x has shape {array.shape}, but `smooth` takes one predictor; for several, use"
+                    " jaxml.local_regression(X, y, bandwidth)"
+                )
             allowed = f"{(n,)}, or {y.shape} for one per curve" if y.ndim > 1 else str((n,))
             raise ValueError(
                 f"{name} has shape {array.shape} but y has shape {y.shape}, with its points along"
@@ -146,7 +151,8 @@ def _position_rules(x: Any, at: Any) -> Iterator[Rule]:
         yield Rule(abs(at) != np.inf, "at", at, "query points must be finite")
 
 
-def _value_rules(y: Any, w: Any, variance: Any) -> Iterator[Rule]:
+def value_rules(y: Any, w: Any, variance: Any) -> Iterator[Rule]:
+    """Yield the rules for values, their weights and their variance. The last two may be None."""
     if w is None:
         yield Rule(abs(y) != np.inf, "y", y, _MARK_MISSING)
     else:
@@ -169,7 +175,7 @@ def check_positions(x: Any, at: Any) -> None:
 def check_values(curves: Curves) -> None:
     """Raise at the first entry of the curves that is not valid."""
     check_positions(curves.x, curves.at)
-    for rule in _value_rules(curves.y, curves.weights, curves.variance):
+    for rule in value_rules(curves.y, curves.weights, curves.variance):
         require(*rule)
 
 
@@ -179,14 +185,14 @@ def has_valid_values(curves: Curves[np.ndarray]) -> bool:
     has_plain_weights = w is None or (w.min() >= 0 and w.max() < np.inf)
     if has_plain_weights and curves.variance is None and not np.isinf(y).any():
         return True
-    return all(rule.valid.all() for rule in _value_rules(y, w, curves.variance))
+    return all(rule.valid.all() for rule in value_rules(y, w, curves.variance))
 
 
 def valid_curves(curves: Curves) -> AnyArray:
     """Say which rows are valid, as a column, for a trace in which nothing can be raised."""
     rules = [
         *_position_rules(curves.x, curves.at),
-        *_value_rules(curves.y, curves.weights, curves.variance),
+        *value_rules(curves.y, curves.weights, curves.variance),
     ]
     each_point = [rule.valid for rule in rules] + [is_valid_bandwidth(curves.bandwidth)]
     return reduce(and_, (valid.all(-1, keepdims=True) for valid in each_point))

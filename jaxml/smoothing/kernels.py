@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxml._core.arrays import safe_sqrt
 from jaxml._core.boundary import eager_float64
 from jaxml._core.checks import choose
 from jaxml._core.compiling import compiled, for_small_job
@@ -65,6 +66,16 @@ class Kernel:
     def is_compact(self) -> bool:
         """Whether the kernel ends by itself, rather than being cut off where it is negligible."""
         return self._reach is None
+
+    def at_zero(self, dtype: np.dtype) -> Array:
+        """Return K(0), the weight of a point at the query."""
+        return self(jnp.zeros((), dtype), jnp.ones((), dtype))
+
+    def of_squared(self, squared: Array) -> Array:
+        """Return the weight at a squared distance in bandwidths, as several predictors give it."""
+        if self == GAUSSIAN:  # it needs no root
+            return jnp.where(squared <= self.support**2, jnp.exp(-squared / 2), 0)
+        return self(safe_sqrt(squared), jnp.ones((), squared.dtype))
 
     def __call__(self, distance: Array, bandwidth: Array, t: Array | None = None) -> Array:
         """Return the weight at a signed distance. Give t = distance / bandwidth if it is at hand."""

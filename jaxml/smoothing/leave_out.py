@@ -50,8 +50,7 @@ class _Shares(NamedTuple):
 @program("model", "neighbours")
 def _held_out_error(model: LocalModel, neighbours: int, windows: Windows, data: Data) -> Array:
     grid = windows.grid
-    one = jnp.ones((), data.y.dtype)
-    central_weight = model.kernel(0 * one, one)
+    central_weight = model.kernel.at_zero(data.y.dtype)
 
     def finish(sums: Sums, given: tuple[Data, Array, _Shares]) -> Array:
         own, magnification, theirs = given

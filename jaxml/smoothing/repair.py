@@ -8,14 +8,15 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from jaxml._core.arrays import is_traced, namespace, pick
-from jaxml._core.loops import Stepping
+from jaxml._core.loops import Stepping, repeat_while
 from jaxml._core.marks import counter, update_marked
 from jaxml._core.padding import bucket, padded
-from jaxml.smoothing.direct import MAX_PAIRS, fit_windows
+from jaxml.smoothing.direct import MAX_PAIRS, fit_curves, fit_windows
 from jaxml.smoothing.grids import Grid, Positions
 from jaxml.smoothing.kernels import with_margin
 from jaxml.smoothing.local_fit import Data, Fit, LocalModel
@@ -26,6 +27,7 @@ _POINTS_AT_ONCE = {Stepping.IN_CACHE: 2**14, Stepping.AT_ONCE: 2**24, Stepping.R
 _COST_OF_SORTING = 8  # a query, in points of a window, when it is sorted by the width that it needs
 _WIDTH_RATIO = 32  # between the widths of window that are compiled for
 _LONG = 1024  # points; shorter windows are quicker to refit than to sort or share
+_FEW_PAIRS = 2**21  # of a query and a point; so few take milliseconds by the definition
 _NO_DATA = 1  # the sort of a query with no data in reach; the widths are numbered on from here
 
 
@@ -56,6 +58,8 @@ def repaired(
         stepping = Stepping.IN_CACHE
     xp = namespace(fit.value)
     doubtful = fit.value == DOUBTFUL
+    if stepping is Stepping.REVERSIBLE and doubtful.size * data.y.shape[1] <= _FEW_PAIRS:
+        return _all_refitted(fit, doubtful, model, grid, data)
     if xp is np:
         if not doubtful.any():
             return fit
@@ -83,6 +87,15 @@ def repaired(
     return fit._replace(value=xp.where(fit.value == DOUBTFUL, np.nan, fit.value))
 
 
+def _all_refitted(fit: Fit, doubtful: Any, model: LocalModel, grid: Grid, data: Data) -> Fit:
+    """Refit every query if any is doubtful. The derivative of that is far quicker to compile."""
+
+    def refit(fit: Fit) -> Fit:
+        return jax.tree.map(partial(jnp.where, doubtful), fit_curves(model, grid, data), fit)
+
+    return repeat_while(lambda _: doubtful.any(), refit, fit, 1, Stepping.REVERSIBLE)
+
+
 class _Queries(NamedTuple):
     """Some queries of a grid, as vectors."""
 
@@ -99,14 +112,14 @@ class _Queries(NamedTuple):
         bandwidth = pick(grid.bandwidth, row % len(grid.bandwidth) * columns + column % columns)
         return _Queries(grid, row, position, bandwidth)
 
-    def first_within(self, bandwidths: float) -> Any:
-        """Find the first point within so many bandwidths of each query."""
-        return self.grid.search(self.position, -with_margin(bandwidths * self.bandwidth), self.row)
+    def bounds(self, *bandwidths: float) -> Any:
+        """Find where the points within each number of bandwidths start and stop.
 
-    def first_past(self, bandwidths: float) -> Any:
-        """Find the first point that is further than that to the right of each."""
-        distance = with_margin(bandwidths * self.bandwidth)
-        return self.grid.search(self.position, distance, self.row, past=True)
+        The result is (queries, 2 × numbers), with a start and then a stop for each number.
+        """
+        signed = np.outer(bandwidths, [-1, 1]).ravel().astype(self.bandwidth.dtype)
+        distance = with_margin(signed * self.bandwidth[:, None])
+        return self.grid.search(self.position[:, None], distance, self.row[:, None], signed > 0)
 
 
 def _sorted_by_width(
@@ -122,15 +135,11 @@ def _sorted_by_width(
     absent_before = counter(absent)
 
     def sort(curve: Any, column: Any) -> Any:
-        queries = _Queries.at(grid, curve, column)
-        start = queries.first_within(model.kernel.reach) + curve % len(absent) * n
-        stop = queries.first_past(model.kernel.reach) + curve % len(absent) * n
-        has_data = absent_before(stop) - absent_before(start) < stop - start
-        too_narrow = 0
-        if len(widths) > 1:
-            support = model.kernel.support
-            needed = queries.first_past(support) - queries.first_within(support)
-            too_narrow = sum(needed > width for width in widths[:-1])
+        radii = [model.kernel.reach, model.kernel.support][: len(widths)]
+        bounds = _Queries.at(grid, curve, column).bounds(*radii)
+        absences = absent_before((bounds[:, :2] + curve[:, None] % len(absent) * n).ravel())
+        has_data = absences[1::2] - absences[::2] < bounds[:, 1] - bounds[:, 0]
+        too_narrow = sum(bounds[:, -1] - bounds[:, -2] > width for width in widths[:-1])
         return xp.where(has_data, _NO_DATA + 1 + too_narrow, _NO_DATA).astype(np.int8)
 
     # This loop has no derivative to take, so it needs no reversible form.
@@ -147,7 +156,7 @@ def _refit(model: LocalModel, grid: Grid, data: Data, width: int, curve: Any, co
     queries = _Queries.at(grid, curve, column)
     start = 0 * curve
     if width < n:
-        start = xp.minimum(queries.first_within(model.kernel.support), n - width)
+        start = xp.minimum(queries.bounds(model.kernel.support)[:, 0], n - width)
     columns = start[:, None] + xp.arange(width, dtype=start.dtype)
 
     def windows(array: Any) -> Any:

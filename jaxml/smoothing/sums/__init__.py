@@ -12,7 +12,7 @@ from jaxml.smoothing.sums.series import Series
 METHODS: list[type[Method]] = [Band, Lattice, Series, RunningSums]
 
 # With so few pairs of a query and a point, one small program can take them all, at any bandwidth.
-_FEW_PAIRS = 2**19
+_FEW_PAIRS = 2**20
 
 
 def has_few_pairs(job: Job) -> bool:

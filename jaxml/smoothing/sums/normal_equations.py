@@ -6,7 +6,7 @@ With φ = (1, t, t², …) for t = (x - query) / τ, the entries of XᵀWX and X
 
 Let the probe p be φ, or a derivative of φ, at the query, and a = (XᵀWX)⁻¹p. Then
 
-    value = a·XᵀWy,    variance = aᵀSa,    leverage = w a·p.
+    value = a·XᵀWy,    variance = aᵀSa,    leverage = K(0) w a·p.
 
 A vector is a list of arrays, so every line works on all queries of all curves at once.
 """
@@ -71,7 +71,8 @@ def fit_from_sums(model: LocalModel, sums: Sums, bandwidth: Array, magnification
     if len(sound) < len(value):
         verdict = 1 / (1 / verdict)
     value = jnp.where(verdict == 0, value, verdict)
-    return Fit(value, variance, leverage=a[0], rank=size * sound.astype(dtype)).only(model.extras)
+    leverage = model.kernel.at_zero(dtype) * a[0]
+    return Fit(value, variance, leverage, rank=size * sound.astype(dtype)).only(model.extras)
 
 
 def solve(

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxml._core.arrays import AnyArray, ArrayLike, Host, float_type, namespace
+from jaxml._core.boundary import Boundary
 from jaxml._core.checks import as_real, require_memory, whole_number
 
 MAX_COLUMNS = 100_000
@@ -70,9 +71,12 @@ def polynomial_features(
         (array([[2., 3., 4., 6., 9.]]), ['x1', 'x2', 'x1^2', 'x1 x2', 'x2^2'])
     """
     data = as_real("X", X)
+    boundary = Boundary(data)
+    dtype = float_type(data)
+    data = boundary.local(data)
     if data.ndim == 0:
         raise ValueError("X must have a row per example; got a single number")
-    data = (data[:, None] if data.ndim == 1 else data).astype(float_type(data), copy=False)
+    data = (data[:, None] if data.ndim == 1 else data).astype(dtype, copy=False)
     xp, p, degree = namespace(data), data.shape[-1], whole_number("degree", degree, 0)
     caps = np.ravel(degree if max_power is None else max_power).tolist()
     if len(caps) not in (1, p):
@@ -98,6 +102,7 @@ def polynomial_features(
         columns = xp.concatenate([variables, xp.ones_like(variables[:1])])[table].prod(1)
     first = 0 if constant else 1
     features = xp.moveaxis(columns[first:], 0, -1)
+    features = boundary.result(features)
     if not return_names:
         return features
     names = column_names(X, p)

@@ -18,6 +18,7 @@ from jaxml import misfits
 from jaxml._core.arrays import AnyArray, ArrayLike, matmul
 from jaxml._core.boundary import Boundary
 from jaxml._core.checks import as_floats, choose, positive_class
+from jaxml._core.compiling import for_small_job, program
 from jaxml._core.labels import require_same_rows
 from jaxml._core.linalg import inverse_root
 from jaxml.links import IDENTITY, LINKS, LOGIT, Link, softplus
@@ -40,6 +41,7 @@ __all__ = [
     "weighted_squared",
 ]
 OUTLIER_DENSITY = 1e-6  # about that of a Gaussian 5σ out
+_SMALL = 2**15  # entries in the data; a loss of so few takes microseconds however it is compiled
 
 
 _Given: TypeAlias = ArrayLike | str | Link | Callable[[Array], Array]
@@ -62,6 +64,14 @@ class Loss(Protocol):
     ) -> AnyArray: ...
 
 
+@program("formula", "structure", "names")
+def _evaluate(formula: Callable[..., Array], structure: Any, names: Any, arrays: Any) -> Array:
+    """Evaluate a formula in one program. Each leaf of its arguments is a name or an array."""
+    leaves = (array if name is None else name for name, array in zip(names, arrays, strict=True))
+    args, options = structure.unflatten(leaves)
+    return formula(*args, **options)
+
+
 def _loss(formula: Callable[..., Array]) -> Loss:
     def convert(value: Any) -> Any:
         is_setting = callable(value) or isinstance(value, str | Link)
@@ -73,6 +83,16 @@ def _loss(formula: Callable[..., Array]) -> Loss:
         args, options = tuple(map(convert, args)), {k: convert(v) for k, v in options.items()}
         boundary = Boundary(args, options)
         with boundary.computing():
+            # A function of the user's may read anything, so no program is kept for it.
+            leaves, structure = jax.tree.flatten((args, options))
+            if not boundary.traced and not any(map(callable, leaves)):
+                names = tuple(leaf if isinstance(leaf, str) else None for leaf in leaves)
+                arrays = [None if isinstance(leaf, str) else leaf for leaf in leaves]
+                with for_small_job(sum(map(np.size, leaves)) < _SMALL):
+                    value = boundary.result(_evaluate(formula, structure, names, arrays))
+                if not np.isnan(value):
+                    return value
+            # Step by step, a bad label raises its error rather than giving NaN.
             return boundary.result(formula(*args, **options))
 
     return loss

@@ -118,3 +118,14 @@ def test_one_hole_among_many_whole_curves(rng, place):
     y[-1, place] = np.inf
     with pytest.raises(ValueError, match=rf"y\[2999, {place}\]"):
         smooth(x, y, 2)
+
+
+@pytest.mark.parametrize("degree", [2, 3])
+def test_high_degrees_keep_their_tolerance_among_clusters(degree, rng, monkeypatch):
+    """A cluster just past the kernel's end is where the lattice errs most."""
+    monkeypatch.setattr(fitting, "choose_method", lambda job: Lattice(42))
+    for distance in np.linspace(8, 8.6, 7):
+        x = np.r_[np.linspace(0, 1.5, 9), rng.normal(distance, 0.01, 600)]
+        y = rng.normal(size=len(x))
+        expected = smooth(x, y, 1, degree=degree, at=x[:9], solver="direct")
+        assert_allclose(smooth(x, y, 1, degree=degree)[:9], expected, rtol=0, atol=1e-9)

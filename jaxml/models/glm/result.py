@@ -176,18 +176,24 @@ class GLM(Outcome[Kind]):
         With `return_std`, also its standard error, by the delta method.
         """
         (X, offset), likelihood = self._inputs(X, offset), self.model.likelihood.as_it_stands()
-        boundary = Boundary(self.params, X, offset)
+        boundary = Boundary(self.params, self.covariance, X, offset)
+        dtype = boundary.dtype(X)
         with boundary.computing():
-            eta = linear_predictor(self.params, X, offset, boundary.dtype(X))
+            params, covariance, X, offset = boundary.local(
+                (self.params, self.covariance, X, offset)
+            )
+            eta = linear_predictor(params, X, offset, dtype)
             mean = elementwise(partial(_mean, likelihood, 0), eta)
             if not return_std:
-                return mean
+                return boundary.result(mean)
             xp, first = namespace(eta), int(self.model.intercept)
             given: AnyArray = xp.atleast_2d(X.astype(eta.dtype))
             rows = xp.concatenate([xp.ones_like(eta, shape=(*given.shape[:-1], first)), given], -1)
-            variance = (matmul(rows, self.covariance) * rows).sum(-1)
+            variance = (matmul(rows, covariance) * rows).sum(-1)
             std = xp.maximum(variance[..., 0] if X.ndim == 1 else variance, 0) ** 0.5
-            return mean, std * abs(elementwise(partial(_mean, likelihood, 1), eta))
+            return boundary.result(
+                (mean, std * abs(elementwise(partial(_mean, likelihood, 1), eta)))
+            )
 
     @overload
     def residuals(

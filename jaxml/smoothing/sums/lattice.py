@@ -24,13 +24,14 @@ from jaxml.smoothing.kernels import GAUSSIAN, Kernel
 from jaxml.smoothing.local_fit import Data, LocalModel
 from jaxml.smoothing.sums import series
 from jaxml.smoothing.sums.method import MOVE_COST, PRODUCT_COST, TAP_COST, Finish, Job
-from jaxml.smoothing.sums.nodes import Nodes, Spacing, Tile
+from jaxml.smoothing.sums.nodes import Nodes, Spacing, Surroundings, Tile
 from jaxml.smoothing.sums.normal_equations import ROUNDING, Sums
 from jaxml.smoothing.sums.tiles import Tiling, dot_data, products
 
 _DENSE_SHARE = (
     0.003  # of the tails' bound: about what a smooth curve as narrow as the kernel reaches
 )
+_CLUSTERED = 2.5  # the heaviest place over the mean; at the end of an even grid that is 2
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,7 @@ class Lattice:
             if fine_tile is not None:
                 squares = products(fine.near(noise, fine_tile), fine.taps(fine_tile, model.squares))
                 squares = [square * 2 ** (-k / 2) for k, square in enumerate(squares)]
-            error = partial(self._error, abs(moments[0]), nodes.heaviest(w, tile), density)
+            error = partial(self._error, abs(moments[0]), nodes.surroundings(w, tile), density)
             errors = [error(k) for k in range(model.degree + 1)]
             return finish(Sums(moments, squares, of_data, errors), given)
 
@@ -111,22 +112,20 @@ class Lattice:
         tiles = nodes.queries, fine_tiles, *tiling.cut((density, given))
         return tiling.map([one_tile], tiles, nodes.width)
 
-    def _error(self, weight: Array, heaviest: Array, density: Array, k: int) -> Array:
-        """Bound the error of moment 2k.
-
-        Args:
-            weight: That of the whole window.
-            heaviest: The most weight in one place nearby.
-            density: The points in a bandwidth.
-            k: Half the moment's order.
-        """
+    def _error(self, weight: Array, around: Surroundings, density: Array, k: int) -> Array:
+        """Bound the error of moment 2k, from the window's weight and the points in a bandwidth."""
         spacing = 2 * math.exp(-self.depth) * (2 * self.depth) ** k
         rounding = ROUNDING[weight.dtype.itemsize] * math.factorial(2 * k) / 10
-        # The taps end, and the kernel is not cut off at 8 bandwidths. For the high moments only
-        # sparse points reach that bound: dense ones neither sit at the cut-off nor bend the fit so far.
+        # The taps end, and the kernel is not cut off at 8 bandwidths.
         tails = math.exp(-min(self.depth, 32)) * min(2 * self.depth, 64) ** k
-        share = 1 if k < 2 else jnp.clip(density**-1.5, _DENSE_SHARE, 1)
-        return weight * (spacing + rounding) + tails * share * heaviest
+        heaviest = around.heaviest
+        if k >= 2:
+            # Only sparse or clustered points reach that bound in the high moments. Dense, even ones
+            # neither sit at the cut-off nor bend the fit so far.
+            heaviest *= jnp.clip(density**-1.5, _DENSE_SHARE, 1)
+            is_clustered = around.heaviest > _CLUSTERED * around.mean
+            heaviest = jnp.maximum(heaviest, is_clustered * around.heaviest_outer)
+        return weight * (spacing + rounding) + tails * heaviest
 
 
 def _cells(job: Job, spacing: Spacing, tile: int) -> int:

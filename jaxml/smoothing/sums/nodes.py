@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxml._core.arrays import matmul
@@ -21,6 +22,7 @@ _NORM = math.sqrt(2 / math.pi)
 # known length. They stay wider than the kernel's support, even from a query half way across.
 _GAP_BETWEEN_POINTS = 9
 _GAP_WITH_QUERIES = 19
+_INNER = 7  # bandwidths; the outer places lie further than this from a query
 _STEP_BITS = 7  # with so few, a point's place in its cell is exact however far out it lies
 
 
@@ -46,6 +48,14 @@ class Tile(NamedTuple):
     first_node: Array  # of those that the tile reaches
     offsets: Array  # of its members from that node, in bandwidths
     step: Array  # δ
+
+
+class Surroundings(NamedTuple):
+    """The weight that places near a tile hold, as columns. A place is about a bandwidth wide."""
+
+    heaviest: Array
+    mean: Array
+    heaviest_outer: Array  # of those near the end of the kernel's support, for some member
 
 
 class Nodes:
@@ -147,12 +157,21 @@ class Nodes:
         g = jnp.exp(-(d**2))
         return [g * polynomial for polynomial in hermite[:count]]
 
-    def heaviest(self, w: Array, tile: Tile) -> Array:
-        """Estimate the most weight that one place holds within the kernel's support of a tile."""
-        further = max(math.ceil(GAUSSIAN.support / self.spacing.step) - self.spacing.radius, 0)
+    def surroundings(self, w: Array, tile: Tile) -> Surroundings:
+        """Measure the field of weights within the kernel's support of a tile."""
+        reach = max(math.ceil(GAUSSIAN.support / self.spacing.step), self.spacing.radius)
+        further = reach - self.spacing.radius
         start = jnp.maximum(tile.first_node[0, 0] - further, 0)
-        around = lax.dynamic_slice_in_dim(w, start, self.width + 2 * further, 1)
-        return lax.stop_gradient(around.max(1, keepdims=True) / (tile.step * _NORM))
+        count = self.width + 2 * further
+        around = lax.dynamic_slice_in_dim(lax.stop_gradient(w), start, count, 1)
+        around /= lax.stop_gradient(tile.step) * _NORM
+        from_ends = np.minimum(np.arange(count), np.arange(count)[::-1])
+        is_outer = from_ends < count - reach - _INNER / self.spacing.step
+        return Surroundings(
+            heaviest=around.max(1, keepdims=True),
+            mean=around.mean(1, keepdims=True),
+            heaviest_outer=jnp.where(is_outer, around, 0).max(1, keepdims=True),
+        )
 
 
 def _modulo(x: Positions, step: Array) -> Array:

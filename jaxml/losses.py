@@ -18,7 +18,7 @@ from jaxml import misfits
 from jaxml._core.arrays import AnyArray, ArrayLike, matmul
 from jaxml._core.boundary import Boundary
 from jaxml._core.checks import as_floats, choose, positive_class
-from jaxml._core.compiling import for_small_job, program
+from jaxml._core.compiling import Effort, compiling_with, program
 from jaxml._core.labels import require_same_rows
 from jaxml._core.linalg import inverse_root
 from jaxml.links import IDENTITY, LINKS, LOGIT, Link, softplus
@@ -88,7 +88,8 @@ def _loss(formula: Callable[..., Array]) -> Loss:
             if not boundary.traced and not any(map(callable, leaves)):
                 names = tuple(leaf if isinstance(leaf, str) else None for leaf in leaves)
                 arrays = [None if isinstance(leaf, str) else leaf for leaf in leaves]
-                with for_small_job(sum(map(np.size, leaves)) < _SMALL):
+                is_small = sum(map(np.size, leaves)) < _SMALL
+                with compiling_with(Effort.LEAST if is_small else Effort.USUAL):
                     value = boundary.result(_evaluate(formula, structure, names, arrays))
                 if not np.isnan(value):
                     return value

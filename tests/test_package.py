@@ -161,7 +161,7 @@ KERNELS = [
     "models/glm/objective models/glm/solvers models/glm/inference models/glm/overdispersion",
     "models/glm/families models/glm/separation models/glm/edge",
     "smoothing/direct smoothing/local_fit smoothing/engine smoothing/fitting smoothing/kernels",
-    "smoothing/leave_out smoothing/median smoothing/shapes smoothing/sums/normal_equations",
+    "smoothing/leave_out smoothing/sums/normal_equations",
     "smoothing/sums/lattice smoothing/sums/nodes smoothing/sums/series smoothing/sums/anchors",
     "smoothing/sums/tiles",
 ]

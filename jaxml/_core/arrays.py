@@ -97,9 +97,11 @@ def without_gradient(array: A) -> A:
     return jax.lax.stop_gradient(array) if is_jax(array) else array
 
 
-def safe_sqrt(value: jax.Array) -> jax.Array:
+def safe_sqrt(value: A) -> A:
     """Take a square root whose gradient is finite at zero."""
-    return jnp.where(value > 0, jnp.sqrt(jnp.where(value > 0, value, 1)), value)
+    if not is_jax(value):
+        return np.sqrt(value)  # type: ignore[return-value]
+    return jnp.where(value > 0, jnp.sqrt(jnp.where(value > 0, value, 1)), value)  # type: ignore[return-value]
 
 
 def on_host(tree: T) -> T:

@@ -11,6 +11,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from enum import Enum
 from functools import partial, wraps
 from typing import Any, TypeVar, cast
 
@@ -22,32 +23,36 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 MOST_PROGRAMS = 64  # the largest has about 300 mappings and 15 MB; one call needs under ten
 
-CPU_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}  # or AVX-512 goes unused
-if jax.__version_info__ < (
-    0,
-    11,
-):  # the older emitters, which are gone since, compile twice as fast
-    CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
+_WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}  # or AVX-512 goes unused
+_OLD_EMITTERS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 # For many tiny operations, which take less time than waking a thread to run them side by side.
 IN_SEQUENCE = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
-_QUICKLY = CPU_OPTIONS | {"xla_backend_optimization_level": 0}
 
-_is_small_job = ContextVar("is_small_job", default=False)
+
+class Effort(Enum):
+    """How hard XLA should work on a program for a CPU. Each value holds its options."""
+
+    # For a job that takes moments anyway. The program runs several times as slowly.
+    LEAST = "least", _OLD_EMITTERS | {"xla_backend_optimization_level": 0}
+    # XLA's older emitters, while it has them, compile twice as fast and mostly run as fast.
+    USUAL = "usual", _WIDE_VECTORS | _OLD_EMITTERS
+    # For a large job with many gathers and scatters, at which the newer emitters are better.
+    MOST = "most", _WIDE_VECTORS
+
+
+_effort = ContextVar("effort", default=Effort.USUAL)
 _programs: OrderedDict[Hashable, Any] = OrderedDict()
 _lock = threading.Lock()
 
 
 @contextmanager
-def for_small_job(is_small: bool = True) -> Iterator[None]:
-    """Compile without optimising: about three times as fast, for a program that runs more slowly.
-
-    That suits a job on a CPU whose arithmetic takes far less time than compiling would.
-    """
-    token = _is_small_job.set(is_small)
+def compiling_with(effort: Effort) -> Iterator[None]:
+    """Set the effort for the programs that are called inside, also from `in_threads`."""
+    token = _effort.set(effort)
     try:
         yield
     finally:
-        _is_small_job.reset(token)
+        _effort.reset(token)
 
 
 def compiled(
@@ -58,7 +63,7 @@ def compiled(
     Args:
         function: A pure JAX function.
         static: The names of its hashable arguments that are not arrays.
-        options: For XLA. They do not apply inside a program of the caller's.
+        options: For XLA, beside those of the `Effort`. They do not apply inside a program of the caller's.
     """
     names = list(inspect.signature(function).parameters) if static else []
     places = [names.index(name) for name in static]
@@ -71,7 +76,7 @@ def compiled(
         if any(isinstance(leaf, Tracer) for leaf in leaves) or not _is_outside_traces():
             chosen = {}
         else:
-            chosen = _QUICKLY if _is_small_job.get() else dict(options or {})
+            chosen = _effort.get().value[1] | dict(options or {})
         shapes = [(getattr(a, "shape", ()), getattr(a, "dtype", type(a))) for a in leaves]
         key = function, *settings.values(), structure, *shapes, *chosen, jax.enable_x64.value
         return _program(key, function, settings, chosen)(*arrays)
@@ -79,7 +84,7 @@ def compiled(
     return cast(F, call)
 
 
-def program(*static: str, options: Mapping[str, Any] = CPU_OPTIONS) -> Callable[[F], F]:
+def program(*static: str, options: Mapping[str, Any] | None = None) -> Callable[[F], F]:
     """Decorate a function as `compiled` does, given the names of its static arguments."""
     return partial(compiled, static=static, options=options)
 

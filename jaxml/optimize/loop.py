@@ -192,7 +192,7 @@ def _optax_steps(
     return first_order.begin(start, solver.init(as_tree(start))), step
 
 
-@program("loss", "solver", "rows", "version", options={})
+@program("loss", "solver", "rows", "version")
 def _minimize(
     loss: _Loss,
     solver: Any,

@@ -18,7 +18,7 @@ from jaxml._core import batching
 from jaxml._core.arrays import AnyArray, is_jax, is_traced, namespace, without_gradient
 from jaxml._core.boundary import Boundary, in_host_memory
 from jaxml._core.checks import require_memory
-from jaxml._core.compiling import for_small_job, program
+from jaxml._core.compiling import compiling_with, program
 from jaxml._core.loops import Stepping, branch, reversibly
 from jaxml._core.padding import padded
 from jaxml.smoothing import inputs
@@ -181,7 +181,7 @@ def _from_host(task: Task, given: Curves, dtype: np.dtype, devices: list[Any]) -
         results = jax.tree.map(np.asarray, _fit_chunk(task, plan, stepping, shared, ready))
         return [_as_asked(r, own, own_orders).astype(dtype, copy=False) for r in results]
 
-    with for_small_job(plan.is_small):
+    with compiling_with(plan.effort):
         shared = _shared_windows(task, plan, stepping, curves)
         brief = max(plan.n, plan.m) < _BRIEF
         results = batching.map_from_host(work, (curves, orders), plan.rows, devices, brief)

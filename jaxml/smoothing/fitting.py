@@ -88,8 +88,10 @@ class Smoothing:
             _require_few(max(method.widths) * job.m, "this kernel pairs each query with its window")
         if job.geometry is None or method == Band.over_everything(job):
             return Route(method, Repairs.up_to(job.n, usual=64, may_tie=may_tie(job)))
-        longest = Band.longest_window(job)
-        return Route(method, Repairs.up_to(longest, longest, may_tie(job)))
+        sampled = job.sampled()
+        usual = Band.longest_window(sampled)
+        longest = usual if sampled is job else job.n
+        return Route(method, Repairs.up_to(longest, usual, may_tie(sampled)))
 
 
 def may_tie(job: Job) -> bool:

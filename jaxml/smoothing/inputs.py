@@ -146,7 +146,7 @@ def is_valid_bandwidth(bandwidth: AnyArray) -> AnyArray:
 
 def _position_rules(x: Any, at: Any) -> Iterator[Rule]:
     if x is not None:
-        yield Rule(abs(x) != np.inf, "x", x, _MARK_MISSING)
+        yield Rule(~namespace(x).isinf(x), "x", x, _MARK_MISSING)
     if at is not None:
         yield Rule(abs(at) != np.inf, "at", at, "query points must be finite")
 

@@ -14,7 +14,7 @@ from jax import Array
 from jaxml._core.arrays import safe_sqrt
 from jaxml._core.boundary import eager_float64
 from jaxml._core.checks import choose
-from jaxml._core.compiling import compiled, for_small_job
+from jaxml._core.compiling import Effort, compiled, compiling_with
 from jaxml._core.fingerprints import fingerprint
 
 _MARGIN = 1e-5  # relative; float32 may round a distance by this much
@@ -105,7 +105,7 @@ def as_kernel(kernel: str | Kernel) -> Kernel:
         return choose("kernel, unless it is a Kernel,", kernel, KERNELS)
     support = float(kernel.support)
     distances = np.arange(_SAMPLES) / _SAMPLES * min(support, 100)
-    with eager_float64(), for_small_job():
+    with eager_float64(), compiling_with(Effort.LEAST):
         try:
             version = fingerprint(kernel.profile, distances)
             weights = np.asarray(_profile_at(kernel.profile, version, distances))

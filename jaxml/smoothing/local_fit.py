@@ -18,11 +18,12 @@ class LocalModel(NamedTuple):
     degree: int
     derivative: int = 0
     extras: tuple[str, ...] = ()
+    checks_reach: bool = True  # the sums must show how far from the query the data are
 
     @property
     def moments(self) -> int:
         """How many of Σ K w tᵏ are needed: those in XᵀWX, and three to see how far the data are."""
-        return max(2 * self.degree + 1, 3)
+        return max(2 * self.degree + 1, 3 * self.checks_reach)
 
     @property
     def squares(self) -> int:

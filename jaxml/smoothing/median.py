@@ -1,8 +1,10 @@
-"""The median of each row, in compiled code, far more quickly than XLA sorts."""
+"""The median of each row: by NumPy's sort on the host, and bit by bit in a trace."""
 
 from functools import reduce
+from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 _KEY_BITS = 30  # that the float32s from 0 to 1 use
@@ -11,11 +13,23 @@ _TYPICAL = 2.0**-60  # where a typical value is put among them, with 18 decades 
 _PARTS = 16  # XLA adds whole arrays several times faster than it sums along an axis
 
 
-def median(values: Array, present: Array) -> Array:
+def median(values: Any, present: Any) -> Any:
     """Return the median of each row's present values, as a column; zero if there are none.
 
-    The values, (rows, n), must not be negative. Such numbers sort as their bits do, so the median is
-    found bit by bit. Values that agree to float32's precision count as tied.
+    The values, (rows, n), must not be negative.
+    """
+    if not isinstance(values, np.ndarray):
+        return _bit_by_bit(values, present)
+    count = present.sum(1, keepdims=True)
+    in_order = np.sort(np.where(present, values, np.inf))
+    middle = np.take_along_axis(in_order, np.hstack([(count - 1) // 2, count // 2]), 1)
+    return np.where(count > 0, middle.mean(1, keepdims=True), 0)
+
+
+def _bit_by_bit(values: Array, present: Array) -> Array:
+    """Find the median far more quickly than XLA sorts, as such numbers sort as their bits do.
+
+    Values that agree to float32's precision count as tied.
     """
     keys = jnp.where(present, _keys(lax.stop_gradient(values), present), _ABSENT)
     count = present.sum(-1, keepdims=True, dtype=jnp.int32)

@@ -6,23 +6,24 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from jaxml._core.batching import ChunkSize
+from jaxml._core.compiling import Effort
 from jaxml._core.padding import bucket
 from jaxml.smoothing.engine import Route, Smoother
 from jaxml.smoothing.grids import Positions
 from jaxml.smoothing.inputs import Curves
 from jaxml.smoothing.local_fit import Data, LocalModel
-from jaxml.smoothing.sums import RunningSums, Series
+from jaxml.smoothing.sums import Lattice, RunningSums, Series
 from jaxml.smoothing.sums.method import Geometry, Job
 
 # Curves that share their taps need many to a chunk to repay them. Other work needs several times
 # the memory for each point, which a CPU reuses only if it is little.
 _SHARING_TAPS = ChunkSize(cpu=2**20, accelerator=2**28)
-_REWEIGHTED = ChunkSize(cpu=2**18, accelerator=2**24)
+_REWEIGHTED = ChunkSize(cpu=2**19, accelerator=2**24)
 _OTHERWISE = ChunkSize(cpu=2**17, accelerator=2**24)
 _MOST_CPU_ROWS = 256
 _FROM_HOST = ChunkSize(cpu=2**20, accelerator=2**24)  # several threads each have a chunk on its way
 _WORTH_A_THREAD = 2**19  # points
-_SMALL_JOB = 2**13  # points; a CPU fits so few in moments, even with no optimisation
+_SMALL_JOB = 2**12  # points; a CPU fits so few in moments, even with no optimisation
 _LARGE_JOB = (
     2**21
 )  # points; fitting so many takes about as long as a larger program takes to compile
@@ -68,7 +69,7 @@ class Plan(NamedTuple):
     dtype: np.dtype  # of the arithmetic
     x_is_whole: bool  # no x is missing, other than padding
     shares_grid: bool  # all curves have the same windows, which are known
-    is_small: bool
+    effort: Effort
 
 
 def make_plan(
@@ -87,7 +88,7 @@ def make_plan(
     count = math.prod(curves.y.shape[:-1])
     n = curves.y.shape[-1]
     m = curves.queries.shape[-1]
-    is_small = on_cpu and count * max(n, m) < _SMALL_JOB
+    points = count * max(n, m)
     if pad:
         n, m = padded_length(n), padded_length(m)
     x, at, bandwidth = (_known_rows(a) for a in (curves.x, curves.at, curves.bandwidth))
@@ -135,9 +136,19 @@ def make_plan(
         rows = rows_in(_OTHERWISE)
     if devices is not None and RunningSums() in methods:
         dtype = np.dtype(float)
+    effort = _effort(points, methods, sharing and rows > 1) if on_cpu else Effort.MOST
     x_is_whole = x is not None and not np.isnan(x[:, -1]).any()
     shares_grid = sharing and is_known and (curves.at is None or at is not None)
-    return Plan(on_data, at_queries, n, m, rows, dtype, x_is_whole, shares_grid, is_small)
+    return Plan(on_data, at_queries, n, m, rows, dtype, x_is_whole, shares_grid, effort)
+
+
+def _effort(points: int, methods: list[Any], shares_taps: bool) -> Effort:
+    if points < _SMALL_JOB:
+        return Effort.LEAST
+    scatters = not shares_taps and any(isinstance(method, Lattice) for method in methods)
+    gathers = RunningSums() in methods
+    is_worth_it = (scatters and points >= _WORTH_A_THREAD) or gathers
+    return Effort.MOST if is_worth_it else Effort.USUAL
 
 
 def padded_length(n: int) -> int:

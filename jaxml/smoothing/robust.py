@@ -5,7 +5,7 @@ In Cleveland's rule, u is the standardised residual √w r over six times its me
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -47,7 +47,13 @@ def as_cleveland(
         )
 
     model = model._replace(extras=(*model.extras, "rank"))
-    return _reweighted(fit, lambda value, _: _clevelands_weights(data, value), model, data, passes)
+    return _reweighted(
+        fit,
+        lambda value, _: _clevelands_weights(data, _Residuals.of(data, value)),
+        model,
+        data,
+        passes,
+    )
 
 
 def allowing_for_shape(
@@ -55,14 +61,16 @@ def allowing_for_shape(
 ) -> tuple[Fit, Data]:
     """Make the passes of `smooth`, in which smoothing bias is no outlier and counts keep their scale."""
     data = _clean(data)
-    kinks = _kinks(data)
+    kinks = Kinks.of(data)
 
     def fit(weights: Any, _: Fit) -> Fit:
         return smoother.fit(model, replace(data, w=weights))
 
     def weigh(value: Any, weights: Any) -> Any:
-        average = LocalModel(model.kernel, degree=0)
-        return _weights_allowing_for_shape(average, smoother.windows, data, kinks, value, weights)
+        average = LocalModel(model.kernel, degree=0, checks_reach=False)
+        residuals = _Residuals.of(data, value)
+        windows = smoother.windows
+        return _weights_allowing_for_shape(average, windows, data, kinks, residuals, weights)
 
     return _reweighted(fit, weigh, model, data, passes)
 
@@ -109,18 +117,25 @@ def _cleaned(data: Data) -> tuple[Array, Array]:
     return y, jnp.broadcast_to(w, y.shape)
 
 
-_kinks = program()(Kinks.of)
+class _Residuals(NamedTuple):
+    """How far the points are from a fit."""
 
+    signed: Any  # y - fit, and zero where there are no data
+    sizes: Any  # √w times their size
+    median: Any  # of those sizes, as a column
 
-def _residuals(data: Data, value: Array) -> Array:
-    return jnp.where(data.w > 0, data.y - value, 0)
+    @staticmethod
+    def of(data: Data, value: Any) -> "_Residuals":
+        present = data.w > 0
+        signed = namespace(value).where(present, data.y - value, 0)
+        sizes = abs(safe_sqrt(data.w) * signed)
+        return _Residuals(signed, sizes, median(sizes, present))
 
-
-def _limit(data: Data, sizes: Array) -> Array:
-    """Return six median sizes of residual, or more where that would be a point's own rounding."""
-    resolution = max(16 * float(np.finfo(data.w.dtype).eps), _FIT_ERROR)
-    rounding = resolution * abs(safe_sqrt(data.w) * data.y)
-    return CUTOFF * jnp.maximum(median(sizes, data.w > 0), rounding)
+    def limit(self, data: Data) -> Array:
+        """Return six median sizes, or more where that would be a point's own rounding."""
+        resolution = max(16 * float(np.finfo(data.w.dtype).eps), _FIT_ERROR)
+        rounding = resolution * abs(safe_sqrt(data.w) * data.y)
+        return CUTOFF * jnp.maximum(self.median, rounding)
 
 
 def _bisquare(sizes: Array, limit: Array) -> Array:
@@ -130,27 +145,30 @@ def _bisquare(sizes: Array, limit: Array) -> Array:
 
 
 @program()
-def _clevelands_weights(data: Data, value: Array) -> Array:
-    sizes = abs(safe_sqrt(data.w) * _residuals(data, value))
-    return data.w * _bisquare(sizes, _limit(data, sizes))
+def _clevelands_weights(data: Data, residuals: _Residuals) -> Array:
+    return data.w * _bisquare(residuals.sizes, residuals.limit(data))
 
 
 @program()
 def _own_values(data: Data, has_no_line: Array, value: Array, value_before: Array) -> Array:
     """Let a rejected point with no line to replace it keep its value, unless it is a spike."""
-    spikes = find_spikes(data, _residuals(data, value_before), noise=0.0)
+    spikes = find_spikes(data, jnp.where(data.w > 0, data.y - value_before, 0), noise=0.0)
     return jnp.where(has_no_line, jnp.where(spikes.found, spikes.beside, data.y), value)
 
 
 @program("average")
 def _weights_allowing_for_shape(
-    average: LocalModel, windows: Windows, data: Data, kinks: Kinks, value: Array, weights: Array
+    average: LocalModel,
+    windows: Windows,
+    data: Data,
+    kinks: Kinks,
+    found: _Residuals,
+    weights: Array,
 ) -> Array:
     """Weigh by Cleveland's rule, but let off the part of each residual that may be bias."""
     root = safe_sqrt(data.w)
-    residuals = _residuals(data, value)
-    sizes = abs(root * residuals)
-    limit = jnp.maximum(_limit(data, sizes), CUTOFF * root * kinks.scale_of_counts())
+    residuals, sizes, _ = found
+    limit = jnp.maximum(found.limit(data), CUTOFF * root * kinks.scale_of_counts())
 
     # Bias varies slowly and survives averaging; an outlier and its dent in the fit cancel.
     def averaged(_: Any, values: Array) -> Array:

@@ -89,10 +89,21 @@ class Search:
             return ~xp.all(points.done) & (points.steps < _MAX_STEPS)
 
         def step(points: _Points) -> _Points:
+            score = self.score(points.trial)
+            best = xp.take_along_axis(points.t, points.scores.argmin(0)[None], 0)[0]
+            # So near the best, a score above all three is a jump in it, which no parabola follows.
+            is_near = abs(points.trial - best) < _FIRST_SPREAD / 2
+            has_jumped = is_near & (score > points.scores.max(0)) & ~points.done
             worst = xp.arange(3)[:, None, None] == points.scores.argmax(0)
-            t = xp.where(worst, points.trial, points.t)
-            scores = xp.where(worst, self.score(points.trial), points.scores)
-            return self._aimed(points._replace(t=t, scores=scores, steps=points.steps + 1))
+            return self._aimed(
+                _Points(
+                    t=xp.where(worst, points.trial, points.t),
+                    scores=xp.where(worst, score, points.scores),
+                    trial=xp.where(has_jumped, best, points.trial),
+                    steps=points.steps + 1,
+                    done=points.done | has_jumped,
+                )
+            )
 
         if xp is jnp:
             points = lax.while_loop(unfinished, step, points)

@@ -10,14 +10,16 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxml._core.arrays import divide
+from jaxml._core.arrays import divide, namespace
 from jaxml.smoothing.local_fit import Data
 from jaxml.smoothing.median import median
 
 _ABRUPT = 6  # a jump is this many times the step before it; a peak one point wide rises by 4
 # How a run begins or ends. A spike needs a jump at one end, and a jump or a gap at the other.
-_GRADUAL, _GAP, _JUMP = 0, 1, 2
-_KINDS = 3
+_GRADUAL = 0
+_GAP = 1
+_JUMP = 2
+_KIND_BITS = 2
 # Counts are taken for noise, rather than outliers, as the share of kinks goes from rare to common.
 _RARE_KINKS = 0.15
 _COMMON_KINKS = 0.25
@@ -53,9 +55,10 @@ def _run_starts(y: Array, side: Array, present: Array, noise: Array) -> tuple[Ar
     kind = jnp.where(previous(present), jnp.where(is_jump, _JUMP, _GRADUAL), _GAP)
     # A running maximum carries the place and the kind of each beginning along its run.
     places = jnp.arange(y.shape[1], dtype=jnp.int32)
-    marks = jnp.where(side != previous(side), _KINDS * places + kind, 0)
-    place, kind = jnp.divmod(lax.cummax(marks, axis=1), _KINDS)
-    return kind, jnp.take_along_axis(previous(y), place, axis=1)
+    marks = jnp.where(side != previous(side), (places << _KIND_BITS) + kind, 0)
+    marks = lax.cummax(marks, axis=1)
+    kind = marks & (2**_KIND_BITS - 1)
+    return kind, jnp.take_along_axis(previous(y), marks >> _KIND_BITS, axis=1)
 
 
 def is_lone(residuals: Array) -> Array:
@@ -74,13 +77,14 @@ class Kinks(NamedTuple):
 
     @staticmethod
     def of(data: Data) -> "Kinks":
-        """Measure the kinks of clean data."""
-        y = jnp.pad(data.y, ((0, 0), (1, 1)))
-        present = jnp.pad(data.w > 0, ((0, 0), (1, 1)))
+        """Measure the kinks of clean data, which are NumPy's or traced."""
+        xp = namespace(data.y)
+        y = xp.pad(data.y, ((0, 0), (1, 1)))
+        present = xp.pad(data.w > 0, ((0, 0), (1, 1)))
         known = present[:, 2:] & present[:, 1:-1] & present[:, :-2]
-        sizes = jnp.where(known, abs(y[:, 2:] - 2 * y[:, 1:-1] + y[:, :-2]), 0)
-        real = sizes > 8 * jnp.finfo(y.dtype).eps * abs(data.y)
-        sudden = real[:, 1:] & (abs(jnp.diff(sizes)) > _SUDDEN * sizes[:, 1:])
+        sizes = xp.where(known, abs(y[:, 2:] - 2 * y[:, 1:-1] + y[:, :-2]), 0)
+        real = sizes > 8 * xp.finfo(y.dtype).eps * abs(data.y)
+        sudden = real[:, 1:] & (abs(xp.diff(sizes)) > _SUDDEN * sizes[:, 1:])
         count = known.sum(-1, keepdims=True)
         return Kinks(
             share=divide(real.sum(-1, keepdims=True), count, count > 0, 1).astype(y.dtype),

@@ -19,7 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxml._core.arrays import AnyArray, namespace
-from jaxml._core.compiling import CPU_OPTIONS, IN_SEQUENCE, program
+from jaxml._core.compiling import IN_SEQUENCE, program
 from jaxml._core.padding import bucket, padded
 from jaxml._core.threads import in_threads
 from jaxml.models.glm import streaming
@@ -69,7 +69,7 @@ def _has_no_fit(status: jax.Array) -> jax.Array:
     return jnp.isin(status, np.array(NO_FIT))
 
 
-@program("model", "solver", options=CPU_OPTIONS | IN_SEQUENCE)
+@program("model", "solver", options=IN_SEQUENCE)
 def _quickly(model: Model, solver: Solver, problem: Problem, max_steps: jax.Array) -> jax.Array:
     def fit(member: Problem) -> jax.Array:
         estimate, heading = fit_quickly(model, solver, member, max_steps)
@@ -79,7 +79,7 @@ def _quickly(model: Model, solver: Solver, problem: Problem, max_steps: jax.Arra
     return _over_members(fit, problem)
 
 
-@program("model", options={})
+@program("model")
 def _separated(model: Model, problem: Problem, heading: jax.Array) -> jax.Array:
     def proven(member: Problem, heading: jax.Array) -> jax.Array:
         return (member.l2 == 0) & separates(model, member.examples, heading)
@@ -87,7 +87,7 @@ def _separated(model: Model, problem: Problem, heading: jax.Array) -> jax.Array:
     return _over_members(proven, problem, heading)
 
 
-@program("model", "solver", "last_rung", options={})
+@program("model", "solver", "last_rung")
 def _carefully(
     model: Model, solver: Solver, last_rung: bool, problem: Problem, resolution: jax.Array
 ) -> jax.Array:

@@ -25,5 +25,11 @@ def choose_method(job: Job) -> Method:
     if has_few_pairs(job):
         return Band.over_everything(job)
     suitable = [method for method in METHODS if method.supports(job.model.kernel)]
-    options = [option for method in suitable for option in method.options(job)]
+    sampled = job.sampled()
+    options = [option for method in suitable for option in method.options(sampled)]
+    best = min(options, key=lambda option: option.cost(job))
+    if sampled is job:
+        return best
+    # Its shapes must hold the tiles of every grid. Only the series and the lattice may have none.
+    options = list(type(best).options(job)) or [*Series.options(job), *Lattice.options(job)]
     return min(options, key=lambda option: option.cost(job))

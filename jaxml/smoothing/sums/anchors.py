@@ -79,7 +79,7 @@ def about_anchors(
         stepping: For the loop over sizes.
 
     Returns:
-        Each field's Σ field sʲ, (order, curves, 2, queries), and the unit of s, (2, queries).
+        Each field's Σ field sʲ, (2, queries, order, curves), and the unit of s, (2, queries).
     """
     n = len(x.high)
     index = jnp.arange(n, dtype=jnp.int32)
@@ -105,7 +105,10 @@ def about_anchors(
                 sign = (jnp.sign(end - halves.anchor) * (halves.size == current)).astype(
                     field.dtype
                 )
-                return up_to(~is_right, jnp.where(is_right, end - 1, n - 1 - end)) * sign
+                return (
+                    up_to(~is_right, jnp.where(is_right, end - 1, n - 1 - end))
+                    * sign[..., None, None]
+                )
 
             return so_far + (from_anchor(halves.stop) - from_anchor(halves.start))
 
@@ -113,7 +116,7 @@ def about_anchors(
         return next_size, list(map(add, tables, fields, orders))
 
     def zeros(field: Array, order: int) -> Array:
-        return jnp.zeros((order, len(field), *halves.start.shape), field.dtype)
+        return jnp.zeros((*halves.start.shape, order, len(field)), field.dtype)
 
     start = halves.size.max(), list(map(zeros, fields, orders))
     _, tables = repeat_while(lambda s: s[0] > 0, add_size, start, n.bit_length() + 3, stepping)
@@ -158,13 +161,13 @@ def _running_sums(order: int, field: Array, s: Array, segment: Array) -> Callabl
     ends = jax.tree.map(lambda array: jnp.moveaxis(array, -1, 0), ends)
     _, (left_over, owner) = lax.scan(across_lanes, tuple(a[..., 0] for a in nothing), ends)
 
+    # Each point's sums are put side by side, so that a look-up reads them in one piece.
+    carried = jnp.moveaxis(left_over, 0, -1)[None], jnp.moveaxis(owner, 0, -1)[None, None, None]
+    table, _ = accumulate(carried, within, points[2][:, None, None])
+    table = table.transpose(3, 4, 0, 1, 2).reshape(2, -1, order, field.shape[1])
+
     def up_to(side: Array, index: Array) -> Array:
-        """Look up sums shaped (order, curves, *index.shape)."""
-        side = side.astype(jnp.int32)
-        index = jnp.clip(index, 0, n - 1)
-        lane, step = jnp.divmod(index, steps)
-        own = jnp.moveaxis(within[step, :, :, side, lane], (-2, -1), (0, 1))
-        carried = jnp.moveaxis(left_over[lane, :, :, side], (-2, -1), (0, 1))
-        return accumulate((carried, owner[lane, side]), own, segment[side, index])[0]
+        """Look up sums shaped (*index.shape, order, curves)."""
+        return table.at[side.astype(jnp.int32), index].get(mode="clip", wrap_negative_indices=False)
 
     return up_to

@@ -22,7 +22,7 @@ from jaxml.smoothing.sums.method import MOVE_COST, PRODUCT_COST, TAP_COST, Finis
 from jaxml.smoothing.sums.normal_equations import Sums, Vector, powers
 from jaxml.smoothing.sums.tiles import Tiling, dot_data, products
 
-_NARROWEST = 32  # points in a band
+_NARROWEST = 32  # points in a band; twice that for a small job, so that more share a program
 _PARTS = 3  # of a grid whose spacing changes, as a logarithmic one's does; each gets its own width
 _WORTH_PARTS = 0.9  # of the work with one width
 
@@ -147,7 +147,9 @@ def _widths(job: Job, tile: int) -> tuple[int, ...]:
         np.maximum(used, found * ~np.isnan(own_low), out=used)
 
     def width(points: np.ndarray) -> int:
-        return min(job.rounded(int(points.max(initial=_NARROWEST))), job.n)
+        return min(
+            job.rounded(int(points.max(initial=_NARROWEST * (1 if job.is_large else 2)))), job.n
+        )
 
     if job.is_large and job.on_cpu and job.curves >= 64:
         length = -(-len(points) // _PARTS)

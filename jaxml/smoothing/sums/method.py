@@ -18,6 +18,7 @@ Finish = Callable[[Sums, Any], Any]
 TAP_COST = 1.7  # of one value of the kernel
 PRODUCT_COST = 0.02  # of multiplying one curve by it
 MOVE_COST = 0.5  # of copying a number into a tile
+_SAMPLE = 8  # grids that are looked at to choose a method, if each curve has its own
 
 
 class Geometry(NamedTuple):
@@ -26,11 +27,6 @@ class Geometry(NamedTuple):
     x: np.ndarray  # (grids or 1, n)
     queries: np.ndarray  # (grids or 1, m)
     bandwidth: np.ndarray  # (grids or 1, 1)
-
-    def sample(self, count: int) -> "Geometry":
-        """Keep up to `count` of the grids, evenly spread."""
-        stride = -(-max(map(len, self)) // count)
-        return Geometry(*(rows[::stride] for rows in self))
 
 
 class Job(NamedTuple):
@@ -55,9 +51,16 @@ class Job(NamedTuple):
             return 16
         return 32 if self.on_cpu else 128
 
+    def sampled(self) -> "Job":
+        """Return the job with a few of its grids, evenly spread; or itself if it has no more."""
+        if self.geometry is None or (grids := max(map(len, self.geometry))) <= _SAMPLE:
+            return self
+        stride = -(-grids // _SAMPLE)
+        return self._replace(geometry=Geometry(*(rows[::stride] for rows in self.geometry)))
+
     def rounded(self, width: int) -> int:
         """Round a width up, and more so for a small job, so that nearby bandwidths share a program."""
-        kept_bits = 1 if self.n * self.curves < 2**15 else 3
+        kept_bits = 1 if self.n * self.count < 2**15 else 3
         step = max(2 ** (width.bit_length() - kept_bits), 4)
         return -(-width // step) * step
 

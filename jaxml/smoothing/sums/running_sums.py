@@ -110,9 +110,9 @@ class _Moments:
     """A field's moments about the anchors, which lie δ bandwidths from the queries: t = s + δ."""
 
     def __init__(self, table: Array, ratio: Array, delta: Array) -> None:
-        """Take the table (grids, order, curves, 2, queries), whose s is in `ratio` bandwidths."""
-        _, order, _, sides, queries = table.shape
-        table = table.transpose(3, 1, 0, 2, 4).reshape(sides, order, -1, queries)
+        """Take the table (grids, 2, queries, order, curves), whose s is in `ratio` bandwidths."""
+        _, sides, queries, order, _ = table.shape
+        table = table.transpose(1, 3, 0, 4, 2).reshape(sides, order, -1, queries)
         self.delta = [delta[:, side] for side in range(sides)]
         self.moments = [
             [table[side, k] * ratio[:, side] ** k for k in range(order)] for side in range(sides)

@@ -17,6 +17,7 @@ from jaxml.smoothing.sums.normal_equations import Vector, dot
 
 T = TypeVar("T")
 _CACHED_PRODUCTS = 2**15  # in one step of a loop, which then stays in a CPU's cache
+_MANY_CURVES = 128  # reading so many once is worth a copy of the taps
 _MOST_ENTRIES = 2**28  # of any array in one step, otherwise
 
 
@@ -123,11 +124,11 @@ class Tiling(NamedTuple):
 
 
 def products(rows: Array, taps: Vector) -> list[Array]:
-    """Multiply (curves, points) by each of some taps, (queries, points), in one matrix product."""
-    if not taps:
-        return []
-    together = jnp.einsum("cp,qp->cq", rows, jnp.concatenate(taps), precision="highest")
-    return jnp.split(together, len(taps), axis=1)
+    """Multiply (curves, points) by each of some taps, (queries, points)."""
+    product = partial(jnp.einsum, "cp,qp->cq", rows, precision="highest")
+    if len(rows) < _MANY_CURVES or not taps:
+        return [product(tap) for tap in taps]
+    return jnp.split(product(jnp.concatenate(taps)), len(taps), axis=1)
 
 
 def dot_data(times: Callable[[Vector], Vector], curves: int, taps: Vector) -> Callable[..., Array]:

@@ -121,7 +121,7 @@ for sizes in (
 
 def test_nearby_shapes_and_bandwidths_compile_rarely():
     counts = subprocess.check_output([sys.executable, "-c", COUNT_COMPILATIONS]).split()
-    assert 1 <= max(map(int, counts)) <= 8
+    assert 1 <= max(map(int, counts)) <= 6
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import jax
 
 import bandwidths
 import features
+import first_calls
 import fits
 import processes
 import releases
@@ -16,6 +17,7 @@ from harness import HEADER, limits, report
 GROUPS = {
     "spectra": [smoothers.real_spectra, smoothers.on_gpu],
     "smoothers": [smoothers.simulated],
+    "predictors": [smoothers.several_predictors],
     "fits": [fits.single_fits],
     "batches": [fits.batches],
     "reading": [processes.reading],
@@ -25,6 +27,7 @@ GROUPS = {
 REPORTS = {
     "bandwidths": bandwidths.report,
     "features": features.report,
+    "first": first_calls.report,
     "processes": processes.report,
     "releases": releases.report,
 }

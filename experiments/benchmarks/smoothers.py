@@ -73,7 +73,9 @@ def real_spectra() -> Iterator[Case]:
                 {"the plain fit": plain},
                 checked=False,
             )
-    yield Case("BOSS, `select_bandwidth`", partial(jaxml.select_bandwidth, x, y, weights=w))
+    plain = partial(jaxml.smooth, x, y, 5, weights=w)
+    choose = partial(jaxml.select_bandwidth, x, y, weights=w)
+    yield Case("BOSS, `select_bandwidth`", choose, {"the plain fit": plain}, checked=False)
 
 
 def simulated() -> Iterator[Case]:
@@ -118,6 +120,20 @@ def simulated() -> Iterator[Case]:
     yield Case(
         "select_bandwidth, 250 × 450", partial(jaxml.select_bandwidth, GRID, SPECTRA), others, 2e-3
     )
+
+
+def several_predictors() -> Iterator[Case]:
+    X = rng.normal(size=(10_000, 3))
+    y = rng.normal(np.sin(X).sum(1))
+    others: dict[str, Call] = {
+        "NumPy blocks": peers.blocks_of_queries(X, y, 0.5),
+        "KernelReg": partial(peers.by_kernel_reg_on_columns, X, y, 0.5),
+    }
+    ours = partial(jaxml.local_regression, X, y, 0.5)
+    yield Case("local_regression, 10,000 × 3", ours, others, 1e-6)
+    yield Case("local_regression, 10,000 × 3, degree 2", partial(ours, degree=2))
+    ours = partial(jaxml.local_regression, X[:2000], y[:2000] > 0, 0.8, family="logistic")
+    yield Case("local_regression, 2,000 × 3, logistic", ours)
 
 
 def interfaces() -> Iterator[Case]:

@@ -94,6 +94,36 @@ def by_kernel_reg() -> ndarray:
     return np.array([KernelReg(y, GRID, "c", bw=[5], rng=0).fit()[0] for y in SPECTRA])
 
 
+def by_kernel_reg_on_columns(X: ndarray, y: ndarray, tau: float) -> ndarray:
+    from statsmodels.nonparametric.kernel_regression import KernelReg
+
+    return KernelReg(y, X, "c" * X.shape[1], bw=[tau] * X.shape[1], rng=0).fit()[0]
+
+
+def by_blocks_of_queries(X: ndarray, y: ndarray, tau: float, block: int) -> ndarray:
+    """Local planes, with one product for a block's distances and one for all its sums."""
+    u = (X - X.mean(0)) / tau
+    phi = np.c_[np.ones(len(u)), u]
+    i, j = np.triu_indices(phi.shape[1])
+    columns = np.c_[phi[:, i] * phi[:, j], phi * y[:, None]]
+    half = -(u**2).sum(1) / 2
+    left, right = np.c_[phi, half], np.c_[half, u, phi[:, 0]].T.copy()
+    sums, kernel = np.empty_like(columns), np.empty((block, len(u)))
+    for start in range(0, len(u), block):
+        queries = left[start : start + block]
+        k = np.matmul(queries, right, out=kernel[: len(queries)])
+        np.matmul(np.exp(k, out=k), columns, out=sums[start : start + block])
+    A = np.empty((len(u), phi.shape[1], phi.shape[1]))
+    A[:, i, j] = A[:, j, i] = sums[:, : len(i)]
+    return np.vecdot(np.linalg.solve(A, sums[:, len(i) :, None])[..., 0], phi)
+
+
+def blocks_of_queries(X: ndarray, y: ndarray, tau: float) -> Call:
+    """That peer at its best block size."""
+    calls = [partial(by_blocks_of_queries, X, y, tau, block) for block in (8, 32, 128, 512)]
+    return min(calls, key=lambda call: once(call)[0])
+
+
 def by_bounded_search() -> float:
     def score(log_tau: float) -> float:
         matrix = smoother_matrix(GRID, np.exp(log_tau))

@@ -92,16 +92,16 @@ def pick(array: Any, index: Any) -> Any:
     return jnp.ravel(array).at[index].get(mode="clip", wrap_negative_indices=False)
 
 
-def without_gradient(array: A) -> A:
+def without_gradient(array: Any) -> Any:
     """Stop the gradient of a JAX array. One of NumPy's stays as it is."""
     return jax.lax.stop_gradient(array) if is_jax(array) else array
 
 
-def safe_sqrt(value: A) -> A:
+def safe_sqrt(value: Any) -> Any:
     """Take a square root whose gradient is finite at zero."""
     if not is_jax(value):
-        return np.sqrt(value)  # type: ignore[return-value]
-    return jnp.where(value > 0, jnp.sqrt(jnp.where(value > 0, value, 1)), value)  # type: ignore[return-value]
+        return np.sqrt(value)
+    return jnp.where(value > 0, jnp.sqrt(jnp.where(value > 0, value, 1)), value)
 
 
 def on_host(tree: T) -> T:

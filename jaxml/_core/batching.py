@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from jaxml._core.arrays import is_traced
 from jaxml._core.threads import in_threads
@@ -46,7 +46,7 @@ def map_from_host(
     """Work on NumPy's arrays from several threads, and gather the results as NumPy's.
 
     Args:
-        work: It gets `size` rows each time, so one program serves. The last row fills the last chunk.
+        work: It always gets `size` rows, so one program serves. The last row fills the last chunk.
         rows: As in this module's docstring.
         size: The rows in a chunk.
         devices: They take the chunks in turn. By default, they are the `default_devices`.
@@ -97,7 +97,9 @@ def map_in_trace(work: Work, rows: Any, size: int) -> Any:
         return jnp.pad(array, filler, "edge").reshape(chunks, size, *array.shape[1:])
 
     def one_chunk(own: dict[int, Array]) -> Any:
-        return work(structure.unflatten([own.get(i, leaf) for i, leaf in enumerate(leaves)]))
+        return work(
+            jax.tree.unflatten(structure, [own.get(i, leaf) for i, leaf in enumerate(leaves)])
+        )
 
     stacked = {i: in_chunks(leaf) for i, leaf in enumerate(leaves) if len(leaf) > 1}
     found = lax.map(jax.checkpoint(one_chunk), stacked)
@@ -107,7 +109,7 @@ def map_in_trace(work: Work, rows: Any, size: int) -> Any:
 class Shards(NamedTuple):
     """How the batch axes of an array are shared among devices."""
 
-    mesh: Mesh
+    mesh: Any
     spec: PartitionSpec
 
     @staticmethod

@@ -13,13 +13,13 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from enum import Enum
 from functools import partial, wraps
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import jax
 import jax.extend.core
 from jax.core import Tracer
 
-F = TypeVar("F", bound=Callable[..., Any])
+R = TypeVar("R")
 
 MOST_PROGRAMS = 64  # the largest has about 300 mappings and 15 MB; one call needs under ten
 
@@ -56,14 +56,14 @@ def compiling_with(effort: Effort) -> Iterator[None]:
 
 
 def compiled(
-    function: F, static: Sequence[str] = (), options: Mapping[str, Any] | None = None
-) -> F:
+    function: Callable[..., R], static: Sequence[str] = (), options: Mapping[str, Any] | None = None
+) -> Callable[..., R]:
     """Return `function`, compiled as by `jax.jit`. It takes its arguments by position.
 
     Args:
         function: A pure JAX function.
         static: The names of its hashable arguments that are not arrays.
-        options: For XLA, beside those of the `Effort`. They do not apply inside a program of the caller's.
+        options: For XLA, beside those of the `Effort`. Neither apply inside another program.
     """
     names = list(inspect.signature(function).parameters) if static else []
     places = [names.index(name) for name in static]
@@ -78,13 +78,15 @@ def compiled(
         else:
             chosen = _effort.get().value[1] | dict(options or {})
         shapes = [(getattr(a, "shape", ()), getattr(a, "dtype", type(a))) for a in leaves]
-        key = function, *settings.values(), structure, *shapes, *chosen, jax.enable_x64.value
+        key: Any = function, *settings.values(), structure, *shapes, *chosen, jax.enable_x64.value
         return _program(key, function, settings, chosen)(*arrays)
 
-    return cast(F, call)
+    return call
 
 
-def program(*static: str, options: Mapping[str, Any] | None = None) -> Callable[[F], F]:
+def program(
+    *static: str, options: Mapping[str, Any] | None = None
+) -> Callable[[Callable[..., R]], Callable[..., R]]:
     """Decorate a function as `compiled` does, given the names of its static arguments."""
     return partial(compiled, static=static, options=options)
 

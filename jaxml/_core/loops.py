@@ -72,27 +72,25 @@ def repeat_while(
     return up_to(most)(state)
 
 
-def reversibly(function: Callable[[Stepping, Any], T], stepping: Stepping, arrays: Any) -> T:
+@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def reversibly(function: Callable[[Stepping, Any], Any], stepping: Stepping, arrays: Any) -> Any:
     """Return `function(stepping, arrays)`, whose derivatives come from its reversible form.
 
     Those are plain autodiff. The function must not close over any traced array.
     """
-    return _reversibly(function, stepping, arrays)
-
-
-@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _reversibly(function: Callable[[Stepping, Any], Any], stepping: Stepping, arrays: Any) -> Any:
     return function(stepping, arrays)
 
 
-@partial(_reversibly.defjvp, symbolic_zeros=True)
+@partial(reversibly.defjvp, symbolic_zeros=True)
 def _(function: Callable[[Stepping, Any], Any], _: Stepping, primals: Any, tangents: Any) -> Any:
     leaves, structure = jax.tree.flatten(primals[0])
     changes = enumerate(jax.tree.leaves(tangents[0]))
     moving = {i: change for i, change in changes if not isinstance(change, SymbolicZero)}
 
     def of_moving(values: dict[int, Array]) -> Any:
-        arrays = structure.unflatten([values.get(i, leaf) for i, leaf in enumerate(leaves)])
+        arrays = jax.tree.unflatten(
+            structure, [values.get(i, leaf) for i, leaf in enumerate(leaves)]
+        )
         return function(Stepping.REVERSIBLE, arrays)
 
     return jax.jvp(of_moving, [{i: leaves[i] for i in moving}], [moving])

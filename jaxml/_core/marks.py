@@ -17,7 +17,7 @@ _WORD = 64  # marks that are counted together
 
 
 class _Counts(NamedTuple):
-    """A flattened mask that compiled code can count and list without a running sum over all of it."""
+    """A flattened mask that compiled code can count and list with no running sum over it all."""
 
     words: Array  # (words, _WORD)
     totals: Array  # of the marks up to the end of each word
@@ -87,6 +87,6 @@ def update_marked(
     def unfinished(state: tuple[Array, Any]) -> Array:
         return state[0] < counts.totals[-1]
 
-    start = jnp.int32(0), jax.tree.map(lambda a: a.reshape(mask.size, *a.shape[2:]), arrays)
-    _, flat = repeat_while(unfinished, step, start, -(-mask.size // batch), stepping)
+    first = jnp.int32(0), jax.tree.map(lambda a: a.reshape(mask.size, *a.shape[2:]), arrays)
+    _, flat = repeat_while(unfinished, step, first, -(-mask.size // batch), stepping)
     return jax.tree.map(lambda array: array.reshape(*mask.shape, *array.shape[1:]), flat)

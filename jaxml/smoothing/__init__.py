@@ -1,8 +1,8 @@
 """Locally weighted regression.
 
 `direct.py` has the definition. A call goes from `smoother.py` through `driver.py` to the task in
-`fitting.py`, whose every fit is one of `engine.py`: the `sums/` over each window, the solve, and any
-repairs.
+`fitting.py`, whose every fit is one of `engine.py`: the `sums/` over each window, the solve, and
+any repairs.
 """
 
 from jaxml.smoothing.bandwidth import select_bandwidth

@@ -115,7 +115,8 @@ def _detrended_on_host(given: Curves, curves: Curves, degree: int, came_as: np.d
 def _choose_traced(curves: Curves, task: HeldOutError, per_curve: bool) -> AnyArray:
     """Do the same search, differentiated through the condition that the score's slope is zero."""
     rest = detrended(curves.x, curves.y, curves.weights, task.model.degree, curves.y.dtype)
-    search = Search(*jax.tree.map(without_gradient, (curves, rest)), task, per_curve)
+    fixed_curves, fixed_rest = jax.tree.map(without_gradient, (curves, rest))
+    search = Search(fixed_curves, fixed_rest, task, per_curve)
     best = search.best()
 
     def slope(t: AnyArray) -> AnyArray:

@@ -56,7 +56,7 @@ class Smoothing:
         ]
 
     def reweighted(self, on_data: Smoother, model: LocalModel, data: Data) -> tuple[Fit, Data]:
-        """Make the robust passes. Return the last fit, and the data with the weights that it used."""
+        """Make the robust passes. Return the last fit, and the data with its weights."""
         return robust.allowing_for_shape(on_data, model, data, self.passes)
 
     @property

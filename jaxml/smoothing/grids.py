@@ -22,7 +22,7 @@ _LEVEL = 0.75
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Positions:
-    """The numbers high + low, whose second part lets float32 code subtract wider numbers exactly."""
+    """The numbers high + low, so that float32 code can subtract wider numbers exactly."""
 
     high: Any
     low: Any = None
@@ -125,7 +125,7 @@ class Grid:
 
 
 def _filled(x: Positions, rows: int) -> tuple[Positions, Any]:
-    """Replace the missing points that end each row by its last real one, and count the real ones."""
+    """Replace the missing points that end each row by its last real one; count the real ones."""
     xp = namespace(x.high)
     real = xp.isfinite(x.high)
     count = real.sum(1, keepdims=True, dtype=np.int32)

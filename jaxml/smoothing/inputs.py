@@ -1,5 +1,6 @@
 """From users' arguments to curves, and the rules that their values must keep."""
 
+import math
 from collections.abc import Iterator
 from functools import reduce
 from operator import and_
@@ -20,7 +21,7 @@ T = TypeVar("T")
 
 
 class Curves(NamedTuple, Generic[A]):
-    """Each field has a row per curve, or one row that all curves share."""
+    """A batch of curves. `y` is (..., n); each other field has its batch axes, or is shared."""
 
     x: Any  # an array like the rest, or `Positions`
     y: A
@@ -31,7 +32,18 @@ class Curves(NamedTuple, Generic[A]):
 
     @property
     def queries(self) -> Any:
+        """The points at which to fit."""
         return self.x if self.at is None else self.at
+
+    @property
+    def count(self) -> int:  # type: ignore[override]
+        """The number of curves."""
+        return math.prod(self.y.shape[:-1])
+
+    @property
+    def longest(self) -> int:
+        """The number of points in a curve, or of queries if that is more."""
+        return max(self.y.shape[-1], self.queries.shape[-1])
 
 
 class Layout(NamedTuple):

@@ -78,7 +78,7 @@ class Kernel:
         return self(safe_sqrt(squared), jnp.ones((), squared.dtype))
 
     def __call__(self, distance: Array, bandwidth: Array, t: Array | None = None) -> Array:
-        """Return the weight at a signed distance. Give t = distance / bandwidth if it is at hand."""
+        """Return the weight at a signed distance. Give t = distance / bandwidth if you have it."""
         edge = self.support * bandwidth
         inside = abs(distance) < edge if self.is_compact else abs(distance) <= edge
         if t is None:

@@ -65,7 +65,7 @@ def monomials(t: Array, degree: int) -> Array:
 
 
 def penalties(design: Design, sample: Sample) -> Array:
-    """Return the penalty on each coefficient of φ(t), which is l2 on that of φ(x - q). It is (p,)."""
+    """Return the penalty on each coefficient of φ(t), (p,). On those of φ(x - q) it is l2."""
     return (sample.l2 * monomials(sample.bandwidth**-2, design.degree)).at[0].set(0)
 
 
@@ -157,7 +157,7 @@ def _orthonormal_basis(X: Array, W: Array, penalty: Array) -> Array:
 def _local_likelihood(
     likelihood: Likelihood, Z: Array, y: Array, W: Array, P: Array
 ) -> tuple[Array, Array]:
-    """Return the best θ, and whether all outcomes are at one end of the range, so that none is best.
+    """Return the best θ, and whether all outcomes are at one end of the range, when none is best.
 
     Where the classes are separated θ grows without end, and the last step stands for its limit.
     """

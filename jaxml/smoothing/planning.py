@@ -1,6 +1,5 @@
 """Choose the methods and the shapes to compile for, from whatever is known before the call runs."""
 
-import math
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -24,9 +23,6 @@ _MOST_CPU_ROWS = 256
 _FROM_HOST = ChunkSize(cpu=2**20, accelerator=2**24)  # several threads each have a chunk on its way
 _WORTH_A_THREAD = 2**19  # points
 _SMALL_JOB = 2**12  # points; a CPU fits so few in moments, even with no optimisation
-_LARGE_JOB = (
-    2**21
-)  # points; fitting so many takes about as long as a larger program takes to compile
 
 
 class Task(Protocol):
@@ -72,77 +68,91 @@ class Plan(NamedTuple):
     effort: Effort
 
 
-def make_plan(
-    task: Task, curves: Curves, dtype: np.dtype, on_cpu: bool, devices: int | None, pad: bool
-) -> Plan:
-    """Plan a task.
+class Setting(NamedTuple):
+    """Where a plan will be carried out."""
 
-    Args:
-        task: What to do.
-        curves: Their positions are sorted, if they are NumPy's.
-        dtype: The precision of the data.
-        on_cpu: Whether a CPU will run it.
-        devices: How many the host will feed. None if one program is to hold all the chunks.
-        pad: Whether the curves will be padded, so that nearby lengths share a program.
-    """
-    count = math.prod(curves.y.shape[:-1])
+    on_cpu: bool
+    fed_devices: int  # that the host sends chunks to; 0 if one program holds all the chunks
+    pads: bool  # the curves are padded, so that nearby lengths share a program
+
+
+def make_plan(task: Task, curves: Curves, dtype: np.dtype, setting: Setting) -> Plan:
+    """Plan a task on curves of that precision. Their positions are sorted, if they are NumPy's."""
+    x, at, bandwidth = (_known_rows(a) for a in (curves.x, curves.at, curves.bandwidth))
     n = curves.y.shape[-1]
     m = curves.queries.shape[-1]
-    points = count * max(n, m)
-    if pad:
-        n, m = padded_length(n), padded_length(m)
-    x, at, bandwidth = (_known_rows(a) for a in (curves.x, curves.at, curves.bandwidth))
-    is_known = x is not None and bandwidth is not None
-    sharing = all(map(_is_shared, (curves.x, curves.at, curves.bandwidth)))
-    sharing &= not task.windows_follow_data
-
-    def rows_in(size: ChunkSize) -> int:
-        rows = size.rows(max(n, m), on_cpu)
-        rows = min(rows, _MOST_CPU_ROWS) if on_cpu else rows
-        if devices is None:
-            return min(rows, count)
-        shares = max(devices, 2 if on_cpu and count * n > _WORTH_A_THREAD else 1)
-        return min(rows, _FROM_HOST.rows(max(n, m), on_cpu), bucket(-(-count // shares), 64))
-
-    rows = rows_in(_OTHERWISE if not sharing else _REWEIGHTED if task.reweights else _SHARING_TAPS)
-    if devices is not None and task.model.degree > 1:
+    if setting.pads:
+        n = padded_length(n)
+        m = padded_length(m)
+    if setting.fed_devices and task.model.degree > 1:
         dtype = np.dtype(float)  # these sums cancel so much that float64 is quicker than repairs
-    shares_weights = _is_shared(curves.weights) and not (
-        task.reweights or _hints_at_holes(curves.y)
-    )
+
+    shares_taps = all(map(_is_shared, (curves.x, curves.at, curves.bandwidth)))
+    shares_taps &= not task.windows_follow_data
+    size = _OTHERWISE
+    if shares_taps:
+        size = _REWEIGHTED if task.reweights else _SHARING_TAPS
+    rows = _rows_in_chunk(size, curves.count, max(n, m), setting)
+    count = -(-curves.count // rows) * rows  # so that batches that share a shape share a plan
+
+    has_own_weights = task.reweights or _hints_at_holes(curves.y) or not _is_shared(curves.weights)
     job = Job(
         model=task.model,
         n=n,
         m=n,
-        count=count,
-        curves=rows if sharing else 1,
-        products=1 if shares_weights else 3 * task.model.degree + 2,
+        all_curves=count,
+        curves=rows if shares_taps else 1,
+        products=3 * task.model.degree + 2 if has_own_weights else 1,
         dtype=dtype,
-        geometry=Geometry(x, x, bandwidth) if is_known else None,
+        geometry=_geometry(x, x, bandwidth),
         on_data=True,
-        on_cpu=on_cpu,
-        is_large=count * n >= _LARGE_JOB,
+        on_cpu=setting.on_cpu,
     )
     on_data = task.route(job) if curves.at is None or task.needs_fit_on_data else None
     at_queries = None
     if curves.at is not None:
-        geometry = Geometry(x, at, bandwidth) if is_known and at is not None else None
-        at_queries = task.route(job._replace(m=m, geometry=geometry, on_data=False))
-        if pad and at_queries.method is None:  # each query costs it a whole curve
+        job = job._replace(m=m, geometry=_geometry(x, at, bandwidth), on_data=False)
+        at_queries = task.route(job)
+        if setting.pads and at_queries.method is None:  # each query costs it a whole curve
             m = bucket(curves.queries.shape[-1], 1)
 
     methods = [route.method for route in (on_data, at_queries) if route]
-    if any(isinstance(method, Series | RunningSums) for method in methods):  # these have no tiles
-        rows = rows_in(_OTHERWISE)
-    if devices is not None and RunningSums() in methods:
+    if Series() in methods or RunningSums() in methods:  # these have no tiles
+        rows = _rows_in_chunk(_OTHERWISE, curves.count, max(n, m), setting)
+    if setting.fed_devices and RunningSums() in methods:
         dtype = np.dtype(float)
-    effort = _effort(points, methods, sharing and rows > 1) if on_cpu else Effort.MOST
-    x_is_whole = x is not None and not np.isnan(x[:, -1]).any()
-    shares_grid = sharing and is_known and (curves.at is None or at is not None)
-    return Plan(on_data, at_queries, n, m, rows, dtype, x_is_whole, shares_grid, effort)
+    effort = _effort(count * max(n, m), methods, shares_taps and rows > 1)
+    return Plan(
+        on_data=on_data,
+        at_queries=at_queries,
+        n=n,
+        m=m,
+        rows=rows,
+        dtype=dtype,
+        x_is_whole=x is not None and not np.isnan(x[:, -1]).any(),
+        shares_grid=shares_taps and job.geometry is not None,
+        effort=effort if setting.on_cpu else Effort.MOST,
+    )
+
+
+def _rows_in_chunk(size: ChunkSize, count: int, length: int, setting: Setting) -> int:
+    """Choose how many of `count` curves, of that length, to work on at once."""
+    rows = size.rows(length, setting.on_cpu)
+    if setting.on_cpu:
+        rows = min(rows, _MOST_CPU_ROWS)
+    if not setting.fed_devices:
+        return min(rows, count)
+    is_worth_sharing = setting.on_cpu and count * length > _WORTH_A_THREAD
+    share = -(-count // max(setting.fed_devices, 2 if is_worth_sharing else 1))
+    return min(rows, _FROM_HOST.rows(length, setting.on_cpu), bucket(share, 64))
+
+
+def _geometry(*rows: Any) -> Geometry | None:
+    return None if any(array is None for array in rows) else Geometry(*rows)
 
 
 def _effort(points: int, methods: list[Any], shares_taps: bool) -> Effort:
+    """Choose how hard a CPU's compiler should work."""
     if points < _SMALL_JOB:
         return Effort.LEAST
     scatters = not shares_taps and any(isinstance(method, Lattice) for method in methods)

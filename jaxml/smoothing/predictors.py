@@ -83,8 +83,8 @@ def _require_within_limits(design: Design, n: int, d: int, m: int) -> None:
         m = max(m, n)  # the noise comes from a fit at every example
     if n * m > MAX_PAIRS:
         raise ValueError(
-            f"{m:,} queries of {n:,} examples are past the limit of {MAX_PAIRS:.0e} pairs; pass fewer"
-            " queries as `at`, or use `smooth` for one predictor"
+            f"{m:,} queries of {n:,} examples are past the limit of {MAX_PAIRS:.0e} pairs; pass"
+            " fewer queries as `at`, or use `smooth` for one predictor"
         )
 
 
@@ -160,7 +160,7 @@ def _check_values(likelihood: Likelihood, given: Arguments) -> AnyArray:
 
 
 def _centred(X: Any, at: Any) -> tuple[Any, Any]:
-    """Subtract the mean of X, in the precision that it came in, so that large numbers keep digits."""
+    """Subtract the mean of X, in the precision that it came in, to keep the digits of each."""
     xp = namespace(X)
     if X.dtype.kind in "iu":
         origin = X[0].astype(int)

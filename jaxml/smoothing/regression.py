@@ -1,7 +1,7 @@
 """`local_regression`: locally weighted regression on several predictors, and local likelihood.
 
-`likelihood.py` has the definition, and `sums/products.py` the fast way to it for least squares. This
-file checks the arguments, and takes the queries through those a chunk at a time.
+`likelihood.py` has the definition, and `sums/products.py` the fast way to it for least squares.
+This file checks the arguments, and takes the queries through those a chunk at a time.
 """
 
 import math
@@ -130,8 +130,8 @@ def local_regression(
     queries = given.X if given.at is None else given.at
     shape = *given.y.shape[:-1], *queries.shape[:-1]
     if 0 in shape:
-        results = [np.empty(shape, dtype)] * (1 + bool(return_std))
-        return boundary.result(tuple(results) if return_std else results[0])
+        empty = np.empty(shape, dtype)
+        return boundary.result((empty, empty) if return_std else empty)
     require_memory("the result", math.prod(shape) * 8 * (1 + len(extras)))
 
     is_penalised = is_traced(given.l2) or bool(given.l2 > 0)
@@ -145,7 +145,7 @@ def local_regression(
             _from_host if boundary.on_host else _in_one_program, design, is_fast, sample
         )
         fit = fit_at(rows if queries is None else queries)
-        results = [fit.value]
+        results: list[Any] = [fit.value]
         if return_std:
             estimates_noise = assumed.distribution.dispersion is None
             pilot = (fit if queries is None else fit_at(rows)) if estimates_noise else None

@@ -59,7 +59,7 @@ def as_cleveland(
 def allowing_for_shape(
     smoother: Smoother, model: LocalModel, data: Data, passes: int
 ) -> tuple[Fit, Data]:
-    """Make the passes of `smooth`, in which smoothing bias is no outlier and counts keep their scale."""
+    """Make the passes of `smooth`, in which smoothing bias and counts are no outliers."""
     data = _clean(data)
     kinks = Kinks.of(data)
 

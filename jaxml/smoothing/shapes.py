@@ -99,7 +99,7 @@ class Kinks(NamedTuple):
         return self.share < _COMMON_KINKS
 
     def scale_of_counts(self) -> Array:
-        """Return a least scale for residuals. Where values repeat, their median can sink to zero."""
+        """Return a least scale for residuals. Where values repeat, their median can reach 0."""
         common = jnp.clip((self.share - _RARE_KINKS) / (_COMMON_KINKS - _RARE_KINKS), 0, 1)
         return jnp.where(self.share < _ALL_KINKS, common * self.typical, 0)
 

@@ -62,7 +62,7 @@ def test_values_and_errors_equal_a_plain_solve(degree, kernel, width, X, rng):
 @pytest.mark.parametrize(("degree", "kind"), [(0, "lc"), (1, "ll")])
 def test_equals_kernel_reg(degree, kind, X, rng):
     y = signal(X) + 0.2 * rng.normal(size=150)
-    expected = sm.nonparametric.KernelReg(y, X, "cc", kind, BANDWIDTHS).fit()[0]
+    expected = sm.nonparametric.KernelReg(y, X, "cc", kind, BANDWIDTHS, rng=0).fit()[0]
     assert_allclose(local_regression(X, y, BANDWIDTHS, degree=degree), expected, atol=1e-7)
 
 

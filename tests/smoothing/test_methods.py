@@ -95,9 +95,7 @@ def test_real_spectra_as_planned(surveys, bandwidth):
 
 def test_the_cost_of_a_point_does_not_grow_with_the_bandwidth(rng):
     x = np.sort(rng.uniform(0, 1e5, (1, 100_000)))
-    job = Job(
-        LocalModel(GAUSSIAN, 1), x.size, x.size, 1, 1, 5, np.dtype(float), None, True, True, False
-    )
+    job = Job(LocalModel(GAUSSIAN, 1), x.size, x.size, 1, 1, 5, np.dtype(float), None, True, True)
     for bandwidth in 10.0 ** np.arange(1, 9):
         known = job._replace(geometry=Geometry(x, x, np.full((1, 1), bandwidth)))
         assert sums.choose_method(known).cost(known) < 200 * x.size

@@ -17,7 +17,7 @@ _FEW_PAIRS = 2**20
 
 def has_few_pairs(job: Job) -> bool:
     """Say whether pairing every query with every point takes less time than compiling would."""
-    return job.count * job.n * job.m * (1 / job.curves + 1 / 16) < _FEW_PAIRS
+    return job.all_curves * job.n * job.m * (1 / job.curves + 1 / 16) < _FEW_PAIRS
 
 
 def choose_method(job: Job) -> Method:

@@ -14,10 +14,11 @@ from jaxml.smoothing.sums.normal_equations import Sums
 # It takes the sums for some queries, and the same queries' entries of the arrays that were `given`.
 Finish = Callable[[Sums, Any], Any]
 
-# The costs that methods are chosen by, in nanoseconds on one core. Other devices are taken to be alike.
+# Methods are chosen by these, in nanoseconds on one core. Other devices are taken to be alike.
 TAP_COST = 1.7  # of one value of the kernel
 PRODUCT_COST = 0.02  # of multiplying one curve by it
 MOVE_COST = 0.5  # of copying a number into a tile
+_LARGE_JOB = 2**21  # points
 _SAMPLE = 8  # grids that are looked at to choose a method, if each curve has its own
 
 
@@ -35,14 +36,18 @@ class Job(NamedTuple):
     model: LocalModel
     n: int  # points in a curve, with any padding
     m: int  # queries
-    count: int  # of all the curves
+    all_curves: int
     curves: int  # that share each grid, in one chunk
     products: int  # of each curve with each tap
     dtype: np.dtype
     geometry: Geometry | None  # None if any of it is traced
     on_data: bool  # the queries are the points
     on_cpu: bool
-    is_large: bool  # running it takes about as long as compiling, or longer
+
+    @property
+    def is_large(self) -> bool:
+        """Whether running it takes about as long as compiling a larger program would."""
+        return self.all_curves * self.n >= _LARGE_JOB
 
     @property
     def tile(self) -> int:
@@ -59,8 +64,8 @@ class Job(NamedTuple):
         return self._replace(geometry=Geometry(*(rows[::stride] for rows in self.geometry)))
 
     def rounded(self, width: int) -> int:
-        """Round a width up, and more so for a small job, so that nearby bandwidths share a program."""
-        kept_bits = 1 if self.n * self.count < 2**15 else 3
+        """Round a width up, the more for a small job, so that nearby ones share a program."""
+        kept_bits = 1 if self.n * self.all_curves < 2**15 else 3
         step = max(2 ** (width.bit_length() - kept_bits), 4)
         return -(-width // step) * step
 

@@ -29,7 +29,7 @@ _SURELY = 0.99  # of the kernel's reach, to allow for rounding
 
 
 def suits(design: Design, predictors: int, is_penalised: bool) -> bool:
-    """Say whether these sums can do a fit. A penalty on squares depends on where they are centred."""
+    """Say whether these sums can do a fit. A penalty on squares depends on their centre."""
     size = math.comb(predictors + max(design.degree, 1), predictors)
     is_plain = design.is_least_squares and not (is_penalised and design.degree > 1)
     return is_plain and size <= _MOST_MONOMIALS

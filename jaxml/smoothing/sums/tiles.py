@@ -65,7 +65,7 @@ class Tiling(NamedTuple):
         Args:
             steps: Each takes an equal share of the tiles, if they are stepped through in the cache.
                 Otherwise the first takes them all. A step is given the number of its group's first
-                tile. The last group may overlap the one before; `fresh` marks the tiles that it adds.
+                tile. The last group may overlap the one before; `fresh` marks its new tiles.
             tiles: A pytree of tiled arrays.
             state: Any pytree of arrays whose first axis counts curves.
             width: The taps for each entry of a tile, which sets the size of a group.

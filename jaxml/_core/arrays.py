@@ -74,7 +74,8 @@ def gram(rows: jax.Array, weights: jax.Array) -> jax.Array:
 
 def polynomial(coefficients: Sequence[float], x: jax.Array) -> jax.Array:
     """By Horner's rule, highest power first. Unlike `jnp.polyval`, it fuses with its neighbours."""
-    return reduce(lambda total, next_one: total * x + next_one, coefficients, jnp.zeros_like(x))
+    highest = jnp.full_like(x, coefficients[0])
+    return reduce(lambda total, next_one: total * x + next_one, coefficients[1:], highest)
 
 
 def divide(

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxml._core.arrays import safe_sqrt
+from jaxml._core.arrays import polynomial, safe_sqrt
 from jaxml._core.boundary import eager_float64
 from jaxml._core.checks import choose
 from jaxml._core.compiling import Effort, compiled, compiling_with
@@ -74,7 +74,8 @@ class Kernel:
     def of_squared(self, squared: Array) -> Array:
         """Return the weight at a squared distance in bandwidths, as several predictors give it."""
         if self == GAUSSIAN:  # it needs no root
-            return jnp.where(squared <= self.support**2, jnp.exp(-squared / 2), 0)
+            inside = squared <= self.support**2
+            return jnp.where(inside, _gaussian_of_squared(jnp.minimum(squared, 128)), 0)
         return self(safe_sqrt(squared), jnp.ones((), squared.dtype))
 
     def __call__(self, distance: Array, bandwidth: Array, t: Array | None = None) -> Array:
@@ -92,6 +93,17 @@ GAUSSIAN = Kernel(lambda u: jnp.exp(-(u**2) / 2), support=8.0, _reach=4.0)
 TRICUBE = Kernel(lambda u: (1 - u**3) ** 3, 1.0, _coefficients=(1, 0, 0, -3, 0, 0, 3, 0, 0, -1))
 EPANECHNIKOV = Kernel(lambda u: 1 - u**2, 1.0, _coefficients=(1, 0, -1))
 KERNELS = {"gaussian": GAUSSIAN, "tricube": TRICUBE, "epanechnikov": EPANECHNIKOV}
+
+
+def _gaussian_of_squared(squared: Array) -> Array:
+    """Return exp(-squared / 2) up to 8 bandwidths, to 12 digits, more quickly than `jnp.exp`.
+
+    It is the 64th power of exp(-squared / 128), whose Taylor series about -1/4 is short.
+    """
+    taylor = [math.exp(-1 / 4) / math.factorial(k) for k in range(10, -1, -1)]
+    r = 1 / 4 - squared / 128
+    # The even and odd terms are summed side by side, which halves the wait for the processor.
+    return (polynomial(taylor[::2], r**2) + r * polynomial(taylor[1::2], r**2)) ** 64
 
 
 def with_margin(distance: Any) -> Any:

@@ -40,9 +40,8 @@ from jaxml.smoothing.predictors import as_sample, read_arguments
 from jaxml.smoothing.sums import products
 from jaxml.smoothing.sums.normal_equations import DOUBTFUL
 
-_PAIRS_IN_BLOCK = batching.ChunkSize(cpu=2**18, accelerator=2**26)  # of a query and an example
-_FEWEST_IN_BLOCK = 8  # queries; with fewer, a product is all reading and no arithmetic
-_BLOCKS_IN_CHUNK = 32
+_PAIRS_AT_ONCE = batching.ChunkSize(cpu=2**15, accelerator=2**26)  # of a query and an example
+_QUERIES_IN_CHUNK = batching.ChunkSize(cpu=512, accelerator=2**14)  # for one row of weights
 
 
 class _Options(TypedDict, total=False):
@@ -157,7 +156,7 @@ def local_regression(
 
 
 def _fit_chunk(
-    design: Design, block: int, sample: Sample, columns: Any, stepping: Stepping, queries: Any
+    design: Design, pairs: int, sample: Sample, columns: Any, stepping: Stepping, queries: Any
 ) -> Fit:
     """Fit at some queries, of which NaN marks the missing. The fields are (queries, responses)."""
     xp = namespace(queries)
@@ -166,7 +165,7 @@ def _fit_chunk(
     if columns is None:
         fit = on_host(likelihood.fit_queries(design, sample, queries))
     else:
-        fit = on_host(products.fit_queries(design, block, sample, columns, queries))
+        fit = on_host(products.fit_queries(design, pairs, sample, columns, queries))
         doubtful = (fit.value == DOUBTFUL).any(1, keepdims=True) & is_asked
 
         def refit(rows: Any, _: Any) -> Fit:
@@ -179,14 +178,13 @@ def _fit_chunk(
 
 
 def _sizes(sample: Sample, is_fast: bool, count: int, on_cpu: bool) -> tuple[int, int]:
-    """Return the queries in a block of the fast sums, and in a chunk."""
-    most = bucket(count, 64)
-    if not is_fast:
-        return 0, min(likelihood.queries_at_once(sample), most)
-    block = min(max(_PAIRS_IN_BLOCK.rows(len(sample.X), on_cpu), _FEWEST_IN_BLOCK), most)
-    # Each query's sums are as large as the batch of responses.
-    blocks = max(_BLOCKS_IN_CHUNK // len(sample.w), 1)
-    return block, min(block * blocks, most)
+    """Return the pairs that the fast sums take at once, and the queries in a chunk."""
+    size = (
+        _QUERIES_IN_CHUNK.rows(math.isqrt(len(sample.w)), on_cpu)
+        if is_fast
+        else likelihood.queries_at_once(sample)
+    )
+    return _PAIRS_AT_ONCE.rows(1, on_cpu), min(size, bucket(count, 64))
 
 
 def _from_host(design: Design, is_fast: bool, sample: Sample, queries: np.ndarray) -> Fit:
@@ -197,9 +195,9 @@ def _from_host(design: Design, is_fast: bool, sample: Sample, queries: np.ndarra
         w=padded(sample.w, (len(sample.w), n)),
     )
     on_cpu = batching.default_devices()[0].platform == "cpu"
-    block, size = _sizes(sample, is_fast, len(queries), on_cpu)
+    pairs, size = _sizes(sample, is_fast, len(queries), on_cpu)
     columns = on_host(products.columns_of(design, sample)) if is_fast else None
-    work = partial(_fit_chunk, design, block, sample, columns, Stepping.IN_CACHE)
+    work = partial(_fit_chunk, design, pairs, sample, columns, Stepping.IN_CACHE)
     return batching.map_from_host(work, queries, size)
 
 
@@ -207,9 +205,9 @@ def _from_host(design: Design, is_fast: bool, sample: Sample, queries: np.ndarra
 def _in_one_program(design: Design, is_fast: bool, sample: Sample, queries: Array) -> Fit:
     def all_chunks(stepping: Stepping, arrays: tuple[Sample, Array]) -> Fit:
         sample, queries = arrays
-        block, size = _sizes(sample, is_fast, len(queries), jax.default_backend() == "cpu")
+        pairs, size = _sizes(sample, is_fast, len(queries), jax.default_backend() == "cpu")
         columns = products.columns_of(design, sample) if is_fast else None
-        work = partial(_fit_chunk, design, block, sample, columns, stepping)
+        work = partial(_fit_chunk, design, pairs, sample, columns, stepping)
         return batching.map_in_trace(work, queries, size)
 
     return reversibly(all_chunks, Stepping.AT_ONCE, (sample, queries))

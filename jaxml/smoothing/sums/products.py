@@ -25,6 +25,7 @@ from jaxml.smoothing.local_fit import Fit
 from jaxml.smoothing.sums.normal_equations import DOUBTFUL, ROUNDING, TOLERANCE, total
 
 _MOST_MONOMIALS = 28  # with more, the columns of products would take too much memory
+_FEWEST_QUERIES = 64  # in a block; XLA vectorises along them
 _SURELY = 0.99  # of the kernel's reach, to allow for rounding
 
 
@@ -39,8 +40,9 @@ class Columns(NamedTuple):
     """What the kernel's weights are multiplied by. The last axis counts the examples."""
 
     u: Array  # (predictors, n)
-    moments: Array  # w φᵢφⱼ for i ≤ j, (rows of weights, pairs, n); up to degree 1 at least
-    of_data: Array  # w y φ, (responses, p, n)
+    # First w φᵢφⱼ for each row of weights, with i ≤ j and up to degree 1 at least. Then w y φ for
+    # each response. One product with them all reads the kernel once.
+    terms: Array
 
 
 @program("design")
@@ -49,27 +51,57 @@ def columns_of(design: Design, sample: Sample) -> Columns:
     u = (sample.X / sample.bandwidth).T
     phi = monomials(u, max(design.degree, 1))
     first, second = np.triu_indices(len(phi))
+    moments = sample.w[:, None] * (phi[first] * phi[second])
     of_data = (sample.w * sample.y)[:, None] * monomials(u, design.degree)
-    return Columns(u, sample.w[:, None] * (phi[first] * phi[second]), of_data)
+    return Columns(
+        u, jnp.concatenate([part.reshape(-1, u.shape[1]) for part in (moments, of_data)])
+    )
 
 
-@program("design", "block")
+@program("design", "pairs")
 def fit_queries(
-    design: Design, block: int, sample: Sample, columns: Columns, queries: Array
+    design: Design, pairs: int, sample: Sample, columns: Columns, queries: Array
 ) -> Fit:
-    """Fit at the queries, (m, predictors), `block` at a time. The fields are (m, responses)."""
+    """Fit at the queries, (m, predictors). The fields are (m, responses).
+
+    A block of queries meets a tile of examples at a time, in about that many `pairs`.
+    """
+    block = min(max(pairs // len(sample.X), _FEWEST_QUERIES), len(queries))
     q = queries / sample.bandwidth
 
-    def sums(q: Array) -> list[Array]:
-        K = design.kernel.of_squared(
-            total((a[:, None] - b) ** 2 for a, b in zip(q.T, columns.u, strict=True))
-        )
-        pairs = [(K, columns.moments), (K, columns.of_data)]
-        pairs += [(K**2, columns.moments)] if design.extras else []
-        return [jnp.einsum("qn,rcn->qrc", k, c, precision="highest") for k, c in pairs]
+    n = len(sample.X)
+    moment_count = len(columns.terms) - len(sample.y) * len(penalties(design, sample))
+    tile = min(max(pairs // block, 1), n)
 
-    blocks = jnp.pad(q, ((0, -len(q) % block), (0, 0))).reshape(-1, block, q.shape[1])
-    found = [a.reshape(-1, *a.shape[2:])[: len(q)] for a in lax.map(jax.checkpoint(sums), blocks)]
+    def in_tiles(rows: Array) -> Array:
+        """Cut the last axis into tiles along a new first one. The padding has no weight."""
+        return jnp.pad(rows, ((0, 0), (0, -n % tile))).reshape(len(rows), -1, tile).swapaxes(0, 1)
+
+    tiles = jax.tree.map(in_tiles, columns)
+
+    def sums(q: Array) -> list[Array]:
+        """Sum for one block of queries. Each result is (columns, queries)."""
+
+        def add(totals: list[Array], some: Columns) -> tuple[list[Array], None]:
+            K = design.kernel.of_squared(
+                total((u[:, None] - own) ** 2 for u, own in zip(some.u, q, strict=True))
+            )
+            new = [matmul(some.terms, K)]
+            if design.extras:
+                new.append(matmul(some.terms[:moment_count], K**2))
+            return list(map(jnp.add, totals, new)), None
+
+        counts = [len(columns.terms), moment_count][: 1 + bool(design.extras)]
+        zeros = [jnp.zeros((count, block), q.dtype) for count in counts]
+        return lax.scan(jax.checkpoint(add), zeros, tiles)[0]
+
+    blocks = jnp.pad(q, ((0, -len(q) % block), (0, 0))).reshape(-1, block, q.shape[1]).mT
+    plain, *squares = (
+        a.mT.reshape(-1, a.shape[1])[: len(q)] for a in lax.map(jax.checkpoint(sums), blocks)
+    )
+    moments, of_data = jnp.split(plain, [moment_count], axis=1)
+    found = [moments.reshape(len(q), len(sample.w), -1), of_data.reshape(len(q), len(sample.y), -1)]
+    found += [square.reshape(found[0].shape) for square in squares]
     return jax.vmap(lambda *own: _solve(design, penalties(design, sample), *own))(q, *found)
 
 

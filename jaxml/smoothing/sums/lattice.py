@@ -28,10 +28,7 @@ from jaxml.smoothing.sums.nodes import Nodes, Spacing, Surroundings, Tile
 from jaxml.smoothing.sums.normal_equations import ROUNDING, Sums
 from jaxml.smoothing.sums.tiles import Tiling, dot_data, products
 
-_DENSE_SHARE = (
-    0.003  # of the tails' bound: about what a smooth curve as narrow as the kernel reaches
-)
-_CLUSTERED = 2.5  # the heaviest place over the mean; at the end of an even grid that is 2
+_DENSE_SHARE = 0.003  # of the tails' bound: what a smooth curve as narrow as the kernel reaches
 
 
 @dataclass(frozen=True)
@@ -123,8 +120,7 @@ class Lattice:
             # Only sparse or clustered points reach that bound in the high moments. Dense, even ones
             # neither sit at the cut-off nor bend the fit so far.
             heaviest *= jnp.clip(density**-1.5, _DENSE_SHARE, 1)
-            is_clustered = around.heaviest > _CLUSTERED * around.mean
-            heaviest = jnp.maximum(heaviest, is_clustered * around.heaviest_outer)
+            heaviest = jnp.maximum(heaviest, around.outer_cluster)
         return weight * (spacing + rounding) + tails * heaviest
 
 

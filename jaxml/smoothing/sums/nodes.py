@@ -23,6 +23,7 @@ _NORM = math.sqrt(2 / math.pi)
 _GAP_BETWEEN_POINTS = 9
 _GAP_WITH_QUERIES = 19
 _INNER = 7  # bandwidths; the outer places lie further than this from a query
+_ASIDE = 3  # bandwidths; a cluster outweighs the two places this far from it together
 _STEP_BITS = 7  # with so few, a point's place in its cell is exact however far out it lies
 
 
@@ -54,8 +55,7 @@ class Surroundings(NamedTuple):
     """The weight that places near a tile hold, as columns. A place is about a bandwidth wide."""
 
     heaviest: Array
-    mean: Array
-    heaviest_outer: Array  # of those near the end of the kernel's support, for some member
+    outer_cluster: Array  # the heaviest that stands alone, near the end of some member's window
 
 
 class Nodes:
@@ -160,18 +160,18 @@ class Nodes:
     def surroundings(self, w: Array, tile: Tile) -> Surroundings:
         """Measure the field of weights within the kernel's support of a tile."""
         reach = max(math.ceil(GAUSSIAN.support / self.spacing.step), self.spacing.radius)
-        further = reach - self.spacing.radius
+        aside = math.ceil(_ASIDE / self.spacing.step)
+        further = reach - self.spacing.radius + aside
         start = jnp.maximum(tile.first_node[0, 0] - further, 0)
-        count = self.width + 2 * further
-        around = lax.dynamic_slice_in_dim(lax.stop_gradient(w), start, count, 1)
-        around /= lax.stop_gradient(tile.step) * _NORM
+        wider = lax.dynamic_slice_in_dim(w, start, self.width + 2 * further, 1)
+        wider = lax.stop_gradient(wider / (tile.step * _NORM))
+        around = wider[:, aside:-aside]
+        above_both_sides = around - wider[:, : -2 * aside] - wider[:, 2 * aside :]
+
+        count = around.shape[1]
         from_ends = np.minimum(np.arange(count), np.arange(count)[::-1])
         is_outer = from_ends < count - reach - _INNER / self.spacing.step
-        return Surroundings(
-            heaviest=_largest(around),
-            mean=around.mean(1, keepdims=True),
-            heaviest_outer=_largest(jnp.where(is_outer, around, 0)),
-        )
+        return Surroundings(_largest(around), _largest(jnp.where(is_outer, above_both_sides, 0)))
 
 
 def _largest(field: Array) -> Array:

@@ -89,7 +89,7 @@ def _loss(formula: Callable[..., Array]) -> Loss:
                 names = tuple(leaf if isinstance(leaf, str) else None for leaf in leaves)
                 arrays = [None if isinstance(leaf, str) else leaf for leaf in leaves]
                 is_small = sum(map(np.size, leaves)) < _SMALL
-                with compiling_with(Effort.LEAST if is_small else Effort.USUAL):
+                with compiling_with(Effort.LEAST if is_small else Effort.LESS):
                     value = boundary.result(_evaluate(formula, structure, names, arrays))
                 if not np.isnan(value):
                     return value

@@ -34,13 +34,13 @@ class Effort(Enum):
 
     # For a job that takes moments anyway. The program runs several times as slowly.
     LEAST = "least", _OLD_EMITTERS | {"xla_backend_optimization_level": 0}
-    # XLA's older emitters, while it has them, compile twice as fast and mostly run as fast.
-    USUAL = "usual", _WIDE_VECTORS | _OLD_EMITTERS
-    # For a large job with many gathers and scatters, at which the newer emitters are better.
+    # XLA's older emitters, while it has them, compile twice as fast. Matrix products lose nothing.
+    LESS = "less", _WIDE_VECTORS | _OLD_EMITTERS
+    # The default. The newer emitters are better at gathers, scatters and many small sums.
     MOST = "most", _WIDE_VECTORS
 
 
-_effort = ContextVar("effort", default=Effort.USUAL)
+_effort = ContextVar("effort", default=Effort.MOST)
 _programs: OrderedDict[Hashable, Any] = OrderedDict()
 _lock = threading.Lock()
 

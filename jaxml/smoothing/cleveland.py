@@ -146,6 +146,10 @@ class _Lowess(Smoothing):
     is_complete: bool = False  # no point is absent
 
     @property
+    def is_linear(self) -> bool:
+        return False
+
+    @property
     def windows_follow_data(self) -> bool:
         return not self.is_complete
 

@@ -22,7 +22,9 @@ from jaxml._core.loops import Stepping, reversibly
 from jaxml.smoothing import inputs
 from jaxml.smoothing.chunks import FEW_POINTS, BothWindows, fit_chunk, padded_curves, shared_windows
 from jaxml.smoothing.grids import Positions
+from jaxml.smoothing.hat import by_hat_matrix
 from jaxml.smoothing.inputs import Curves
+from jaxml.smoothing.kernels import with_margin
 from jaxml.smoothing.ordering import Orders
 from jaxml.smoothing.planning import Plan, Setting, Task, make_plan
 
@@ -72,6 +74,16 @@ def _from_host(task: Task, given: Curves, dtype: np.dtype, devices: list[Any]) -
     curves, orders = _with_known_positions_sorted(given, dtype)
     curves, orders = inputs.as_rows((curves, orders))
     plan = make_plan(task, curves, dtype, Setting(on_cpu, len(devices), pads=True))
+
+    def smoothed(y: np.ndarray) -> np.ndarray:
+        return _from_host(task, curves._replace(y=y), dtype, devices)[0]
+
+    is_in_order = curves.at is None and orders.points is None and plan.x_is_whole
+    has_one_matrix = task.is_linear and plan.shares_grid and curves.shares_weights
+    if on_cpu and has_one_matrix and is_in_order and np.isfinite(curves.y[0]).all():
+        reach = with_margin(task.model.kernel.support * curves.bandwidth.item())
+        if (result := by_hat_matrix(smoothed, curves.x[0], curves.y, reach)) is not None:
+            return [result.reshape(given.y.shape)]
 
     def work(chunk: tuple[Curves, Orders]) -> list[Any]:
         own, own_orders = chunk

@@ -65,6 +65,10 @@ class Smoothing:
         return "variance" in self.model.extras and not self.noise_is_known
 
     @property
+    def is_linear(self) -> bool:
+        return not (self.passes or self.model.extras or self.direct)
+
+    @property
     def reweights(self) -> bool:
         return self.passes > 0
 

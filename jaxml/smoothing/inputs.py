@@ -41,6 +41,11 @@ class Curves(NamedTuple, Generic[A]):
         return math.prod(self.y.shape[:-1])
 
     @property
+    def shares_weights(self) -> bool:
+        """Whether all the curves have the same weights."""
+        return self.weights is None or self.weights.size == self.weights.shape[-1]
+
+    @property
     def longest(self) -> int:
         """The number of points in a curve, or of queries if that is more."""
         return max(self.y.shape[-1], self.queries.shape[-1])

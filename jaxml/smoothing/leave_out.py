@@ -33,6 +33,10 @@ class HeldOutError(Smoothing):
     neighbours: int = 0
     any_bandwidth: bool = False  # one program for them all, rather than the fastest for each
 
+    @property
+    def is_linear(self) -> bool:
+        return False
+
     def route(self, job: Job) -> Route:
         return Route(choose_method(job._replace(geometry=None) if self.any_bandwidth else job))
 

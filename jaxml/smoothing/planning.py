@@ -33,6 +33,10 @@ class Task(Protocol):
         """The most that it asks of any fit."""
 
     @property
+    def is_linear(self) -> bool:
+        """Whether its one result is the plain fit, at a given bandwidth."""
+
+    @property
     def reweights(self) -> bool:
         """Whether each curve will get weights of its own."""
 
@@ -95,7 +99,7 @@ def make_plan(task: Task, curves: Curves, dtype: np.dtype, setting: Setting) -> 
     rows = _rows_in_chunk(size, curves.count, max(n, m), setting)
     count = -(-curves.count // rows) * rows  # so that batches that share a shape share a plan
 
-    has_own_weights = task.reweights or _hints_at_holes(curves.y) or not _is_shared(curves.weights)
+    has_own_weights = task.reweights or _hints_at_holes(curves.y) or not curves.shares_weights
     job = Job(
         model=task.model,
         n=n,
@@ -158,7 +162,7 @@ def _effort(points: int, methods: list[Any], shares_taps: bool) -> Effort:
     scatters = not shares_taps and any(isinstance(method, Lattice) for method in methods)
     gathers = RunningSums() in methods
     is_worth_it = (scatters and points >= _WORTH_A_THREAD) or gathers
-    return Effort.MOST if is_worth_it else Effort.USUAL
+    return Effort.MOST if is_worth_it else Effort.LESS
 
 
 def padded_length(n: int) -> int:

@@ -26,7 +26,7 @@ from jaxml._core.arrays import (
 )
 from jaxml._core.boundary import Boundary
 from jaxml._core.checks import require_memory, whole_number
-from jaxml._core.compiling import program
+from jaxml._core.compiling import Effort, compiling_with, program
 from jaxml._core.linalg import LEAST_FREEDOM
 from jaxml._core.loops import Stepping, reversibly
 from jaxml._core.marks import update_marked
@@ -196,9 +196,10 @@ def _from_host(design: Design, is_fast: bool, sample: Sample, queries: np.ndarra
     )
     on_cpu = batching.default_devices()[0].platform == "cpu"
     pairs, size = _sizes(sample, is_fast, len(queries), on_cpu)
-    columns = on_host(products.columns_of(design, sample)) if is_fast else None
-    work = partial(_fit_chunk, design, pairs, sample, columns, Stepping.IN_CACHE)
-    return batching.map_from_host(work, queries, size)
+    with compiling_with(Effort.LESS):
+        columns = on_host(products.columns_of(design, sample)) if is_fast else None
+        work = partial(_fit_chunk, design, pairs, sample, columns, Stepping.IN_CACHE)
+        return batching.map_from_host(work, queries, size)
 
 
 @program("design", "is_fast")

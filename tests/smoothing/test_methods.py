@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from jaxml import Kernel, read_spectra, smooth
-from jaxml.smoothing import fitting, sums
+from jaxml.smoothing import fitting, hat, sums
 from jaxml.smoothing.kernels import GAUSSIAN, KERNELS
 from jaxml.smoothing.local_fit import LocalModel
 from jaxml.smoothing.sums import Band, Lattice, RunningSums, Series
@@ -108,7 +108,8 @@ def test_only_the_band_takes_a_kernel_that_it_does_not_know():
 
 
 @pytest.mark.parametrize("place", [0, 47, N - 1])
-def test_one_hole_among_many_whole_curves(rng, place):
+def test_one_hole_among_many_whole_curves(rng, place, monkeypatch):
+    monkeypatch.setattr(hat, "_FEWEST_POINTS", 0)
     x, y = np.arange(N), rng.normal(size=(3000, N))
     assert_allclose(smooth(x, y, 2)[::99], smooth(x, y[::99], 2, solver="direct"), atol=1e-9)
     y[-1, place] = np.nan
@@ -127,3 +128,17 @@ def test_high_degrees_keep_their_tolerance_among_clusters(degree, rng, monkeypat
         y = rng.normal(size=len(x))
         expected = smooth(x, y, 1, degree=degree, at=x[:9], solver="direct")
         assert_allclose(smooth(x, y, 1, degree=degree)[:9], expected, rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("degree", "derivative", "kernel"), [(1, 0, "gaussian"), (2, 1, "tricube")]
+)
+def test_the_hat_matrix_equals_the_program(degree, derivative, kernel, rng, monkeypatch):
+    x, w = np.arange(N) + rng.uniform(0, 0.9, N), rng.uniform(0.1, 9, N)
+    y = rng.normal(size=(2, 500, N))
+    options = {"weights": w, "degree": degree, "derivative": derivative, "kernel": kernel}
+    expected = smooth(x, y, 4, **options)
+    monkeypatch.setattr(hat, "_FEWEST_POINTS", 0)
+    found = smooth(x, y, 4, **options)
+    assert_allclose(found, expected, rtol=0, atol=1e-11)
+    assert (found != expected).any()  # so it did go another way

@@ -21,6 +21,7 @@ from jaxml.status import Status, first_status
 
 _ROUNDS = 60
 _LONGEST_STEP = 2.0  # in log α
+_STEP_DOWN = 1.5  # in log α; a peak and the valley below it are further apart
 _HIGH_START = 3.0  # the second climb starts at this α, or this factor above the first peak
 _SAME_PEAK = 1.5  # a climb that comes down to within this factor of a peak is on its slope
 _POISSON = 0.2  # where αμ is below this for every example, the likelihood is as good as quadratic
@@ -111,6 +112,8 @@ def _climb(loss: Objective, start: Array, alpha: Array, floor: Array, rule: newt
 
         curvature = jnp.maximum(alpha * second + first, abs(first) / _LONGEST_STEP)
         step = -first / jnp.where(curvature > 0, curvature, 1)  # in log α
+        # From above, there is nothing to close in on until the likelihood has turned.
+        step = jnp.where((floor > 0) & (low == 0), -_STEP_DOWN, step)
         new = alpha * jnp.exp(step)
         tiny = abs(step) < 10 * rule.tol**0.75  # so the next, about its square, is far below tol
         new = jnp.where(tiny | ((low < new) & (new < high)), new, (low + high) / 2)

@@ -18,7 +18,7 @@ from jaxml.smoothing.sums.method import Geometry, Job
 # the memory for each point, which a CPU reuses only if it is little.
 _SHARING_TAPS = ChunkSize(cpu=2**20, accelerator=2**28)
 _REWEIGHTED = ChunkSize(cpu=2**19, accelerator=2**24)
-_OTHERWISE = ChunkSize(cpu=2**17, accelerator=2**24)
+_OTHERWISE = ChunkSize(cpu=2**17, accelerator=2**23)
 _MOST_CPU_ROWS = 256
 _FROM_HOST = ChunkSize(cpu=2**20, accelerator=2**24)  # several threads each have a chunk on its way
 _WORTH_A_THREAD = 2**19  # points

@@ -171,14 +171,15 @@ class Nodes:
         count = around.shape[1]
         from_ends = np.minimum(np.arange(count), np.arange(count)[::-1])
         is_outer = from_ends < count - reach - _INNER / self.spacing.step
-        return Surroundings(_largest(around), _largest(jnp.where(is_outer, above_both_sides, 0)))
+        largest = partial(_largest, stepping=self.tiling.stepping)
+        return Surroundings(largest(around), largest(jnp.where(is_outer, above_both_sides, 0)))
 
 
-def _largest(field: Array) -> Array:
-    """Return about each row's largest value. XLA is slow at the maximum of a short row.
-
-    The field is so smooth that every other node will do.
-    """
+def _largest(field: Array, stepping: Stepping) -> Array:
+    """Return about each row's largest value, as a column."""
+    if stepping is not Stepping.IN_CACHE:
+        return field.max(1, keepdims=True)
+    # A CPU is slow at the maximum of a short row. The field is so smooth that half its nodes do.
     return reduce(jnp.maximum, (field[:, k : k + 1] for k in range(0, field.shape[1], 2)))
 
 

@@ -4,6 +4,7 @@ Curves on one grid are the rows of a matrix, and share the kernel's taps. Curves
 own lie end to end in a single row. Either way, a tiled array is (curves or 1, tiles, entries).
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -76,7 +77,8 @@ class Tiling(NamedTuple):
         if in_cache:
             group_size = _CACHED_PRODUCTS // (curves * self.size * width)
         else:
-            group_size = _MOST_ENTRIES // ((curves + self.size) * width)
+            most = max(_MOST_ENTRIES // ((curves + self.size) * width), 1)
+            group_size = math.ceil(count / math.ceil(count / most))  # so that few tiles overlap
         group_size = min(max(group_size, 1), count)
         if group_size == count:
             return steps[0](state, tiles, 0, jnp.ones(count, bool))

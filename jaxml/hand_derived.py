@@ -18,12 +18,14 @@ def _sigmoid(z: ndarray) -> ndarray:
     return np.exp(-np.logaddexp(0, -z))
 
 
-def squared_grad(params: ndarray, X: ndarray, y: ndarray) -> ndarray:
-    return X.T @ (X @ params - y) / len(y)
+def squared_grad(params: ndarray, X: ndarray, y: ndarray, link: str = "identity") -> ndarray:
+    mean, rise, _ = _link_terms(link, X @ params)
+    return X.T @ ((mean - y) * rise) / len(y)
 
 
-def squared_hessian(params: ndarray, X: ndarray, y: ndarray) -> ndarray:
-    return X.T @ X / len(y)
+def squared_hessian(params: ndarray, X: ndarray, y: ndarray, link: str = "identity") -> ndarray:
+    mean, rise, bend = _link_terms(link, X @ params)
+    return (X.T * (rise**2 + (mean - y) * bend)) @ X / len(y)
 
 
 def weighted_squared_grad(params: ndarray, X: ndarray, y: ndarray, weights: ndarray) -> ndarray:

@@ -1,27 +1,27 @@
 """Losses, as pure functions of `(params, X, y)`: means over the m examples, with no intercept.
 
 `params` is `(p,)`, `X` is `(m, p)` and `y` is `(m,)`. `hand_derived` has their derivatives.
+
+Where a loss takes a link, μ is the link's mean at η = θ·x. Its term for each example is then a
+function of its own, right below it, since `fit_glm` weighs those same terms.
 """
 
 import math
 from collections.abc import Callable
-from functools import wraps
-from typing import Any, Protocol, TypeAlias, overload
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
+from jax.typing import ArrayLike
 
-from jaxml import misfits
-from jaxml._core.arrays import AnyArray, ArrayLike, matmul
-from jaxml._core.boundary import Boundary
-from jaxml._core.checks import as_floats, choose, positive_class
-from jaxml._core.compiling import Effort, compiling_with, program
-from jaxml._core.labels import require_same_rows
+from jaxml._core.arrays import matmul
+from jaxml._core.checks import choose, positive_class
+from jaxml._core.formulas import Loss, as_loss
 from jaxml._core.linalg import inverse_root
-from jaxml.links import IDENTITY, LINKS, LOGIT, Link, softplus
+from jaxml._core.special import log1p_over, log_rising, softplus
+from jaxml.links import LINKS, Link
 
 __all__ = [
     "absolute",
@@ -41,62 +41,10 @@ __all__ = [
     "weighted_squared",
 ]
 OUTLIER_DENSITY = 1e-6  # about that of a Gaussian 5σ out
-_SMALL = 2**15  # entries in the data; a loss of so few takes microseconds however it is compiled
-
-
-_Given: TypeAlias = ArrayLike | str | Link | Callable[[Array], Array]
-
-
-class Loss(Protocol):
-    """A formula that takes host arrays too."""
-
-    __name__: str
-
-    @overload
-    def __call__(
-        self, params: np.ndarray | list[Any] | float, *data: _Given, **named: _Given
-    ) -> np.ndarray: ...
-    @overload
-    def __call__(self, params: Array, *data: _Given, **named: _Given) -> Array: ...
-    @overload
-    def __call__(
-        self, params: tuple[Any, ...] | dict[Any, Any], *data: _Given, **named: _Given
-    ) -> AnyArray: ...
-
-
-@program("formula", "structure", "names")
-def _evaluate(formula: Callable[..., Array], structure: Any, names: Any, arrays: Any) -> Array:
-    """Evaluate a formula in one program. Each leaf of its arguments is a name or an array."""
-    leaves = (array if name is None else name for name, array in zip(names, arrays, strict=True))
-    args, options = structure.unflatten(leaves)
-    return formula(*args, **options)
 
 
 def _loss(formula: Callable[..., Array]) -> Loss:
-    def convert(value: Any) -> Any:
-        is_setting = callable(value) or isinstance(value, str | Link)
-        return value if is_setting else as_floats(value, f"an argument of {formula.__name__}")
-
-    @wraps(formula)
-    def loss(*args: Any, **options: Any) -> Any:
-        require_same_rows([*args, *options.values()])
-        args, options = tuple(map(convert, args)), {k: convert(v) for k, v in options.items()}
-        boundary = Boundary(args, options)
-        with boundary.computing():
-            # A function of the user's may read anything, so no program is kept for it.
-            leaves, structure = jax.tree.flatten((args, options))
-            if not boundary.traced and not any(map(callable, leaves)):
-                names = tuple(leaf if isinstance(leaf, str) else None for leaf in leaves)
-                arrays = [None if isinstance(leaf, str) else leaf for leaf in leaves]
-                is_small = sum(map(np.size, leaves)) < _SMALL
-                with compiling_with(Effort.LEAST if is_small else Effort.LESS):
-                    value = boundary.result(_evaluate(formula, structure, names, arrays))
-                if not np.isnan(value):
-                    return value
-            # Step by step, a bad label raises its error rather than giving NaN.
-            return boundary.result(formula(*args, **options))
-
-    return loss
+    return as_loss(formula, settings=(str, Link))
 
 
 def _check_shapes(p: tuple[int, ...], X: Array, **per_example: Array) -> None:
@@ -110,6 +58,7 @@ def _check_shapes(p: tuple[int, ...], X: Array, **per_example: Array) -> None:
 
 
 def _linear(params: Array, X: Array, **per_example: Array) -> Array:
+    """Return θ·x for each example, (m,), once the named arrays are seen to have that shape too."""
     _check_shapes(jnp.asarray(params).shape, X, **per_example)
     return matmul(X, jnp.asarray(params))
 
@@ -119,31 +68,36 @@ def _link(link: str | Link) -> Link:
 
 
 @_loss
-def squared(params: Array, X: Array, y: Array) -> Array:
-    """½ mean (θ·x - y)².
+def squared(params: Array, X: Array, y: Array, link: str | Link = "identity") -> Array:
+    """Return the least-squares loss, ½ mean (μ - y)². By default μ = θ·x.
 
     Example:
         >>> round(float(squared([1], [[2]], [5])), 4)
         4.5
     """
-    return jnp.mean(misfits.gaussian(IDENTITY, _linear(params, X, y=y), y))
+    return jnp.mean(squared_terms(_linear(params, X, y=y), y, _link(link)))
+
+
+def squared_terms(eta: Array, y: Array, link: Link) -> Array:
+    """Return ½ (μ - y)² for each example."""
+    return (link.mean(eta) - y) ** 2 / 2
 
 
 @_loss
 def weighted_squared(params: Array, X: Array, y: Array, weights: Array) -> Array:
-    """½ Σ w (θ·x - y)² / Σ w.
+    """Return the weighted least-squares loss, ½ Σ w (θ·x - y)² / Σ w.
 
     Example:
         >>> round(float(weighted_squared([0], [[1], [1]], [2, 4], [3, 1])), 4)
         3.5
     """
-    eta = _linear(params, X, y=y, weights=weights)
-    return jnp.average(misfits.gaussian(IDENTITY, eta, y), weights=weights)
+    residual = _linear(params, X, y=y, weights=weights) - y
+    return jnp.average(residual**2, weights=weights) / 2
 
 
 @_loss
 def absolute(params: Array, X: Array, y: Array) -> Array:
-    """mean |θ·x - y|. A residual of zero has slope zero.
+    """Return the absolute loss, mean |θ·x - y|. A residual of zero has slope zero.
 
     Example:
         >>> round(float(absolute([1], [[2]], [5])), 4)
@@ -155,32 +109,37 @@ def absolute(params: Array, X: Array, y: Array) -> Array:
 
 @_loss
 def logistic(params: Array, X: Array, y: Array) -> Array:
-    """mean log(1 + exp(-s θ·x)), with s = ±1 the class. Labels are {-1, 1}, {0, 1} or booleans.
+    """Return the logistic loss, mean log(1 + exp(-s θ·x)), where s = ±1 is the class.
+
+    Labels are {-1, 1}, {0, 1} or booleans.
 
     Example:
         >>> round(float(logistic([0], [[1]], [1])), 4)
         0.6931
     """
-    return jnp.mean(misfits.binomial(LOGIT, _linear(params, X, y=y), positive_class(y)))
+    z = _linear(params, X, y=y)
+    s = 2 * positive_class(y) - 1
+    return jnp.mean(softplus(-s * z))
 
 
 @_loss
 def cost_sensitive_logistic(params: Array, X: Array, y: Array, cost: Array) -> Array:
-    """The logistic loss with each positive example's term, its false negative, times `cost`.
+    """Return the logistic loss with each positive example's term, its false negative, times `cost`.
 
     Example:
         >>> round(float(cost_sensitive_logistic([0], [[1]], [1], 2)), 4)
         1.3863
     """
-    z, y = _linear(params, X, y=y), positive_class(y)
-    return jnp.mean(jnp.where(y == 1, cost, 1) * misfits.binomial(LOGIT, z, y))
+    z = _linear(params, X, y=y)
+    s = 2 * positive_class(y) - 1
+    return jnp.mean(jnp.where(s == 1, cost, 1) * softplus(-s * z))
 
 
 @_loss
 def exponential_family(
     params: Array, X: Array, y: Array, log_partition: Callable[[Array], Array]
 ) -> Array:
-    """mean a(η) - y η with η = θ·x: the negative log-likelihood, less its base measure.
+    """Return mean a(η) - y η with η = θ·x: the negative log-likelihood, less its base measure.
 
     Example:
         >>> round(float(exponential_family([0], [[1]], [3], jnp.exp)), 4)
@@ -192,54 +151,78 @@ def exponential_family(
 
 @_loss
 def poisson(params: Array, X: Array, y: Array, link: str | Link = "log") -> Array:
-    """mean μ - y log μ: the Poisson negative log-likelihood, less the constant log y!.
+    """Return mean μ - y log μ: the Poisson negative log-likelihood, less the constant log y!.
 
     Example:
         >>> round(float(poisson([0], [[1]], [3])), 4)
         1.0
     """
-    return jnp.mean(misfits.poisson(_link(link), _linear(params, X, y=y), y))
+    return jnp.mean(poisson_terms(_linear(params, X, y=y), y, _link(link)))
+
+
+def poisson_terms(eta: Array, y: Array, link: Link) -> Array:
+    """Return μ - y log μ for each example."""
+    return link.mean(eta) - y * link.log_mean(eta)
 
 
 @_loss
 def binomial(params: Array, X: Array, y: Array, link: str | Link = "logit") -> Array:
-    """-mean y log μ + (1 - y) log(1 - μ), for shares y. "probit" and "cloglog" are links too.
+    """Return the cross-entropy, -mean y log μ + (1 - y) log(1 - μ), for shares y.
+
+    "probit" and "cloglog" are links too.
 
     Example:
         >>> round(float(binomial([0], [[1]], [0.25], "probit")), 4)
         0.6931
     """
-    return jnp.mean(misfits.binomial(_link(link), _linear(params, X, y=y), y))
+    return jnp.mean(binomial_terms(_linear(params, X, y=y), y, _link(link)))
+
+
+def binomial_terms(eta: Array, y: Array, link: Link) -> Array:
+    """Return -y log μ - (1 - y) log(1 - μ) for each example."""
+    log_mean, log_complement = link.logs(eta)
+    return -y * log_mean - (1 - y) * log_complement
 
 
 @_loss
 def gamma(params: Array, X: Array, y: Array, link: str | Link = "log") -> Array:
-    """mean log μ + y / μ.
+    """Return mean log μ + y / μ: the Gamma negative log-likelihood at a shape of 1.
 
     Example:
         >>> round(float(gamma([0], [[1]], [3])), 4)
         3.0
     """
-    return jnp.mean(misfits.gamma(_link(link), _linear(params, X, y=y), y))
+    return jnp.mean(gamma_terms(_linear(params, X, y=y), y, _link(link)))
+
+
+def gamma_terms(eta: Array, y: Array, link: Link) -> Array:
+    """Return log μ + y / μ for each example."""
+    log_mean = link.log_mean(eta)
+    return log_mean + y * jnp.exp(-log_mean)
 
 
 @_loss
 def negative_binomial(
     params: Array, X: Array, y: Array, dispersion: Array, link: str | Link = "log"
 ) -> Array:
-    """-mean log p(y) less log y!, for counts with the variance μ + dispersion μ².
+    """Return -mean log p(y) less log y!, for counts with the variance μ + dispersion μ².
 
     Example:
         >>> round(float(negative_binomial([0], [[1]], [0], 1)), 4)
         0.6931
     """
-    misfit = misfits.negative_binomial(_link(link), _linear(params, X, y=y), y, dispersion)
-    return jnp.mean(misfit - misfits.log_rising(y, dispersion))
+    terms = negative_binomial_terms(_linear(params, X, y=y), y, _link(link), dispersion)
+    return jnp.mean(terms - log_rising(y, dispersion))
+
+
+def negative_binomial_terms(eta: Array, y: Array, link: Link, alpha: ArrayLike) -> Array:
+    """Return (y + 1/α) log(1 + αμ) - y log μ for each example. At α = 0 that is Poisson's term."""
+    return (y * alpha + 1) * log1p_over(link.mean(eta), alpha) - y * link.log_mean(eta)
 
 
 @_loss
 def gda(params: tuple[Array, Array, Array], X: Array, y: Array) -> Array:
-    """-mean log p(x, y) for two Gaussian classes.
+    """Return -mean log p(x, y) for two Gaussian classes.
 
     `params` is `(prior, means, covariance)`: the positive class's probability, the `(2, p)` means
     with the negative class first, and the shared covariance, whose symmetric part is used.
@@ -259,18 +242,19 @@ def gda(params: tuple[Array, Array, Array], X: Array, y: Array) -> Array:
 
 
 def _factor_posterior(factors: Array, residuals: Array, weights: Array) -> tuple[Array, Array]:
-    """M = I + FᵀWF and b = FᵀWr for each curve: its factors' posterior is N(M⁻¹b, M⁻¹)."""
+    """Return M = I + FᵀWF and b = FᵀWr for each curve: its factors' posterior is N(M⁻¹b, M⁻¹)."""
     n, k = factors.shape
     outer = (factors[:, :, None] * factors[:, None, :]).reshape(n, k * k)
-    identity = jnp.eye(k, dtype=factors.dtype)
-    return identity + matmul(weights, outer).reshape(-1, k, k), matmul(weights * residuals, factors)
+    M = jnp.eye(k, dtype=factors.dtype) + matmul(weights, outer).reshape(len(weights), k, k)
+    return M, matmul(weights * residuals, factors)
 
 
 @_loss
 def factor_model(params: tuple[Array, Array], values: Array, weights: Array) -> Array:
-    """-mean log N(values; mean, F Fᵀ + diag(1 / weights)), over each curve's weighted points.
+    """Return -mean log N(values; mean, F Fᵀ + diag(1 / weights)), over the weighted points.
 
     `params` is `(mean, F)`, shaped `(n,)` and `(n, k)`; `values` and `weights` are `(m, n)`.
+    With k = 0 the points are independent.
 
     Example:
         >>> round(float(factor_model(([0], [[0]]), [[0]], [[1]])), 4)
@@ -278,6 +262,8 @@ def factor_model(params: tuple[Array, Array], values: Array, weights: Array) -> 
     """
     mean, factors = params
     _check_shapes(mean.shape, values)
+    if factors.ndim != 2 or len(factors) != len(mean):
+        raise ValueError(f"F has shape {factors.shape}; it must be ({len(mean)}, factors)")
     seen = weights > 0
     residuals = jnp.where(seen, values - mean, 0)
     M, b = _factor_posterior(factors, residuals, weights)
@@ -289,11 +275,12 @@ def factor_model(params: tuple[Array, Array], values: Array, weights: Array) -> 
     return (chi2 + log_determinant) / (2 * len(values))
 
 
-def absorption_misfit(
+def absorbed_flux_terms(
     log_continuum: Array, flux: Array, noise: Array, mixture: tuple[Array, Array, Array]
 ) -> Array:
-    """Each pixel's term of `absorbed_flux`."""
-    continuum, (shares, levels, widths) = jnp.exp(log_continuum), mixture
+    """Return each pixel's term of `absorbed_flux`."""
+    continuum = jnp.exp(log_continuum)
+    shares, levels, widths = mixture
     precision = jax.lax.rsqrt(noise + (continuum * widths) ** 2)
     density = shares * precision * jnp.exp(-(((flux - continuum * levels) * precision) ** 2) / 2)
     # XLA fuses Python's sum with its terms, which is ten times as fast as an array's.
@@ -304,7 +291,7 @@ def absorption_misfit(
 def absorbed_flux(
     params: Array, X: Array, flux: Array, noise: Array, mixture: tuple[Array, Array, Array]
 ) -> Array:
-    """-mean log p(flux), for flux = C T + noise under the continuum C = exp(θ·x).
+    """Return -mean log p(flux), for flux = C T + noise under the continuum C = exp(θ·x).
 
     `noise` is each pixel's variance. The transmission T is a mixture of Gaussians: `mixture` is
     their `(shares, levels, widths)`, each `(components, m)` or `(components, 1)`. The density has
@@ -315,12 +302,12 @@ def absorbed_flux(
         0.9189
     """
     log_continuum = _linear(params, X, flux=flux, noise=noise)
-    return jnp.mean(absorption_misfit(log_continuum, flux, noise, mixture))
+    return jnp.mean(absorbed_flux_terms(log_continuum, flux, noise, mixture))
 
 
 @_loss
 def l2_penalty(params: Any, strength: Array | float = 1.0) -> Array:
-    """½ strength ‖θ‖², over every leaf of `params`.
+    """Return ½ strength ‖θ‖², over every leaf of `params`.
 
     Example:
         >>> round(float(l2_penalty([3, 4], 2)), 4)

@@ -1,6 +1,8 @@
 """How a fit or a minimisation ended."""
 
 from enum import IntEnum
+from functools import reduce
+from operator import or_
 from typing import Any, Generic
 
 import jax.numpy as jnp
@@ -27,7 +29,7 @@ class Status(IntEnum):
 
 
 # The data admit no fit, however hard a solver tries.
-NO_FIT = Status.COLLINEAR, Status.ONE_CLASS, Status.SEPARATED, Status.INVALID_DATA, Status.BOUNDARY
+_NO_FIT = Status.COLLINEAR, Status.ONE_CLASS, Status.SEPARATED, Status.INVALID_DATA, Status.BOUNDARY
 MESSAGES = {
     Status.CONVERGED: "converged",
     Status.MAX_STEPS: "not converged within max_steps",
@@ -44,8 +46,13 @@ MESSAGES = {
 }
 
 
+def is_final(status: Any) -> Any:
+    """Say whether a fit has converged, or has shown that the data admit none."""
+    return reduce(or_, (status == int(code) for code in (Status.CONVERGED, *_NO_FIT)))
+
+
 def has_failed(status: AnyArray | Status) -> AnyArray | bool:
-    """A fit that only ran out of steps has not: its last iterate is of use."""
+    """Say whether a fit has failed. If it only ran out of steps, its last iterate is of use."""
     return (status != int(Status.CONVERGED)) & (status != int(Status.MAX_STEPS))
 
 
@@ -65,8 +72,8 @@ class Outcome(Generic[Kind]):
 
 
 def first_status(*cases: tuple[Array | bool, Status], otherwise: Array | Status) -> Array:
-    """The status of the first case that holds, in compiled code."""
+    """Return the status of the first case that holds, in compiled code."""
     status = jnp.asarray(otherwise, jnp.int32)
     for holds, code in reversed(cases):
-        status = jnp.where(holds, jnp.asarray(code, jnp.int32), status)
+        status = jnp.where(holds, np.int32(code), status)
     return status

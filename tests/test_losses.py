@@ -10,7 +10,8 @@ from jax.flatten_util import ravel_pytree
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
-from jaxml import check_derivatives, hand_derived, losses, misfits
+from jaxml import check_derivatives, hand_derived, losses
+from jaxml._core.special import log_factorial, log_rising
 from jaxml.links import slope
 from jaxml.models.glm.families import DISTRIBUTIONS
 
@@ -113,9 +114,9 @@ def test_each_family_and_link_by_hand_and_by_its_density(name, link, rng, x64):
 
 def test_the_negative_binomial_keeps_its_digits_at_any_dispersion(x64):
     y, alpha = np.meshgrid([0, 1, 7, 300, 10**5], [0, 1e-12, 1e-6, 0.03, 1, 1e4])
-    value, first = jax.jit(
-        lambda y, a: (misfits.log_rising(y, a), slope(partial(misfits.log_rising, y))(a))
-    )(1.0 * y, alpha)
+    value, first = jax.jit(lambda y, a: (log_rising(y, a), slope(partial(log_rising, y))(a)))(
+        1.0 * y, alpha
+    )
     for found, term in (
         (value, lambda k, a: np.log1p(k * a)),
         (first, lambda k, a: k / (1 + k * a)),
@@ -138,6 +139,17 @@ def test_absorbed_flux_is_a_mixture_of_normals(rng):
     C = np.exp(X @ theta)
     density = shares * stats.norm.pdf(flux, C * levels, np.sqrt(noise + (C * widths) ** 2))
     assert_allclose(losses.absorbed_flux(*args), -np.log(density.sum(0) + 1e-6).mean())
+
+
+def test_a_factor_model_with_no_factors_has_independent_points(x64, rng):
+    mean, values, weights = rng.normal(size=3), rng.normal(size=(4, 3)), rng.uniform(1, 2, (4, 3))
+    expected = -stats.norm.logpdf(values, mean, weights**-0.5).sum(1).mean()
+    assert losses.factor_model((mean, np.zeros((3, 0))), values, weights) == pytest.approx(expected)
+
+
+def test_log_factorial(x64):
+    y = np.r_[0, 0.3, 1, 2, np.geomspace(3, 1e15, 30)]
+    assert_allclose(log_factorial(y), special.gammaln(y + 1), rtol=1e-13, atol=1e-12)
 
 
 def test_factor_model_by_hand(x64, rng):

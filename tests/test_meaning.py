@@ -149,6 +149,6 @@ def test_rows_and_columns_are_matched_by_name(frame):
 def test_categories_and_text_are_not_slopes(column, kind):
     frame = pd.DataFrame({"a": [1, 3, 2, 5], "zone": column})
     with pytest.raises(ValueError, match=f"column zone of X holds {kind}"):
-        jaxml.fit_gda(frame, [0, 1, 0, 1])
+        jaxml.polynomial_features(frame, 2)
     with pytest.raises(ValueError, match=f"X holds {kind}"):
         jaxml.polynomial_features(frame.zone, 2)

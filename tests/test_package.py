@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import jax
@@ -28,8 +29,9 @@ CALLS = {
 LAYERS = [
     {"_core"},
     {"status", "features", "hand_derived", "weighting", "differences", "precision"},
-    {"links", "misfits", "derivatives"},
-    {"optimize", "losses"},
+    {"links", "derivatives"},
+    {"losses"},
+    {"optimize"},
     {"models"},
     {"smoothing"},
     {"io"},
@@ -155,11 +157,26 @@ def test_imports_point_one_way():
                 assert all(level[name] <= level[own] for name in used), (path, node.module)
 
 
+def test_no_modules_import_each_other_in_a_circle():
+    root = Path(jaxml.__file__).parent
+    paths = {
+        ".".join(p.relative_to(root.parent).with_suffix("").parts): p for p in root.rglob("*.py")
+    }
+    imports = {module: set() for module in paths}
+    for module, path in paths.items():
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.ImportFrom):
+                named = {node.module, *(f"{node.module}.{alias.name}" for alias in node.names)}
+                imports[module] |= named & paths.keys()
+    assert len(list(TopologicalSorter(imports).static_order())) == len(paths)
+
+
 KERNELS = [
-    "_core/linalg links misfits losses quasar/inference",
+    "_core/linalg _core/special links losses quasar/inference",
     "optimize/newton optimize/stopping optimize/first_order optimize/saddles optimize/kinks",
-    "models/glm/objective models/glm/solvers models/glm/inference models/glm/overdispersion",
-    "models/glm/families models/glm/separation models/glm/edge",
+    "models/glm/objective models/glm/quick models/glm/inference models/glm/overdispersion",
+    "models/glm/families models/glm/separation models/glm/edge models/glm/careful",
+    "models/glm/whitening models/glm/optax_solvers optimize/descent optimize/implicit",
     "smoothing/direct smoothing/local_fit smoothing/engine smoothing/fitting smoothing/kernels",
     "smoothing/leave_out smoothing/sums/normal_equations",
     "smoothing/sums/lattice smoothing/sums/nodes smoothing/sums/series smoothing/sums/anchors",

@@ -20,12 +20,13 @@ import jax
 importing = time.perf_counter() - start
 
 import numpy as np
-from jaxml import local_regression, lowess, select_bandwidth, smooth
+from jaxml import fit_glm, local_regression, losses, lowess, minimize, select_bandwidth, smooth
 globals().update(np.load("boss.npz"))
 rng = np.random.default_rng(0)
 def uneven(n): return np.sort(rng.uniform(0, n, n)), rng.normal(size=n)
 short, long, small = uneven(500), uneven(100_000), rng.normal(size=(16, 256)).astype("f")
 X = rng.normal(size=(500, 3))
+labels, counts = rng.logistic(X[:, 0]) > 0, rng.negative_binomial(2, 1 / (1 + np.exp(X[:, 0])))
 in_tau = jax.jit(jax.grad(lambda tau, y: (smooth(np.arange(256), y, tau) ** 2).sum()))
 in_all = jax.jit(jax.grad(lambda *args: (smooth(*args) ** 2).sum(), (0, 1, 2)))
 
@@ -41,6 +42,11 @@ CALLS = {
     "`smooth`, 500 uneven points": "smooth(*short, 5)",
     "`lowess`, 500 points": "lowess(*short)",
     "`local_regression`, 500 × 3": "local_regression(X, short[1], 0.5)",
+    "`fit_glm`, logistic, 500 × 3": "fit_glm(X, labels, 'logistic').params",
+    "`fit_glm`, negative binomial, 500 × 3": "fit_glm(X, counts, 'negative_binomial').params",
+    "`minimize` by Newton's method, 500 × 3": (
+        "minimize(losses.logistic, np.zeros(3), args=(X, labels)).params"
+    ),
     "`jit(grad(...))` in τ, 16 × 256": "in_tau(5.0, small)",
     "`jit(grad(...))` in x, y and τ, 100,000 points": "in_all(*long, 5.0)",
 }

@@ -55,11 +55,9 @@ def with_errors(X: ndarray, y: ndarray) -> ndarray:
 
 
 def single_fits() -> Iterator[Case]:
-    X, y = examples(99, 2)
-    peers = {"statsmodels": partial(by_statsmodels, sm.add_constant(X), y)}
-    yield Case("logistic, 99 × 2", partial(with_errors, X, y), peers, 1e-6)
     sizes = [(family, 10**5, 20) for family in ("logistic", "poisson", "gamma", "probit")]
-    for family, m, p in [*sizes, ("logistic", 10**6, 50)]:
+    sizes += [("poisson", 10**5, 3), ("logistic", 10**6, 3), ("logistic", 10**6, 50)]
+    for family, m, p in sizes:
         X, y = examples(m, p, family=family)
         call = partial(ours, X, y, family)
         yield Case(f"{family}, {m:,} × {p}", call, large_peers(X, y, family, call()), 1e-6)
@@ -101,7 +99,7 @@ def batches() -> Iterator[Case]:
 
 def interfaces() -> Iterator[Case]:
     """Other shapes, types and ways of calling."""
-    X, y = examples(5003, 7)
+    X, y = examples(70_010, 11)
     peers = large_peers(X, y, "logistic", ours(X, y))
     single = jax.device_put((X.astype(np.float32), y.astype(np.float32)))
     for name, call in (
@@ -110,11 +108,11 @@ def interfaces() -> Iterator[Case]:
         ("JAX", partial(ours, *single)),
         ("`jit`", partial(jax.jit(ours), *single)),
     ):
-        yield Case(f"logistic, 5,003 × 7, {name}", call, peers, tolerance=1e-5)
+        yield Case(f"logistic, 70,010 × 11, {name}", call, peers, tolerance=1e-5)
     peer = partial(coefficients, LinearDiscriminantAnalysis(solver="lsqr"), X, y)
-    yield Case("GDA, 5,003 × 7", lambda: jaxml.fit_gda(X, y).params, {"LDA": peer})
+    yield Case("GDA, 70,010 × 11", lambda: jaxml.fit_gda(X, y).params, {"LDA": peer})
     yield Case(
-        "polynomial_features, 5,003 × 7, degree 3",
+        "polynomial_features, 70,010 × 11, degree 3",
         partial(jaxml.polynomial_features, X, 3),
         {"scikit-learn": lambda: PolynomialFeatures(3, include_bias=False).fit_transform(X)},
     )
@@ -125,12 +123,12 @@ def interfaces() -> Iterator[Case]:
 
         derivatives = {"jac": hand_derived.logistic_grad, "hess": hand_derived.logistic_hessian}
         return optimize.minimize(
-            loss, np.zeros(7), (X, y), "trust-exact", tol=1e-7, **derivatives
+            loss, np.zeros(11), (X, y), "trust-exact", tol=1e-7, **derivatives
         ).x
 
     yield Case(
-        "minimize, logistic loss, 5,003 × 7",
-        lambda: jaxml.minimize(losses.logistic, np.zeros(7), args=(X, y)).params,
+        "minimize, logistic loss, 70,010 × 11",
+        lambda: jaxml.minimize(losses.logistic, np.zeros(11), args=(X, y)).params,
         {"SciPy": by_scipy},
         tolerance=1e-6,
     )

@@ -3,7 +3,7 @@
 import math
 import numbers
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -60,6 +60,15 @@ def _as_array(name: str, value: Any) -> AnyArray:
         return array.astype(float)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
+
+
+class Rule(NamedTuple):
+    """Something that an argument's values must satisfy. Its fields are those of `require`."""
+
+    valid: Any
+    name: str
+    values: Any
+    remedy: str
 
 
 def require(valid: AnyArray | np.bool_, name: str, values: AnyArray | float, rule: str) -> None:

@@ -25,6 +25,11 @@ MOST_PROGRAMS = 64  # the largest has about 300 mappings and 15 MB; one call nee
 
 _WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}  # or AVX-512 goes unused
 _OLD_EMITTERS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+_UNOPTIMISED = {
+    "xla_backend_optimization_level": 0,
+    "xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE",
+    "xla_cpu_parallel_codegen_split_count": 1,  # dividing so little work costs more than it saves
+}
 # For many tiny operations, which take less time than waking a thread to run them side by side.
 IN_SEQUENCE = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 
@@ -33,7 +38,7 @@ class Effort(Enum):
     """How hard XLA should work on a program for a CPU. Each value holds its options."""
 
     # For a job that takes moments anyway. The program runs several times as slowly.
-    LEAST = "least", _OLD_EMITTERS | {"xla_backend_optimization_level": 0}
+    LEAST = "least", _OLD_EMITTERS | _UNOPTIMISED
     # XLA's older emitters, while it has them, compile twice as fast. Matrix products lose nothing.
     LESS = "less", _WIDE_VECTORS | _OLD_EMITTERS
     # The default. The newer emitters are better at gathers, scatters and many small sums.
@@ -73,7 +78,7 @@ def compiled(
         settings = {place: args[place] for place in places}
         arrays = [None if place in settings else arg for place, arg in enumerate(args)]
         leaves, structure = jax.tree.flatten(arrays)
-        if any(isinstance(leaf, Tracer) for leaf in leaves) or not _is_outside_traces():
+        if any(isinstance(leaf, Tracer) for leaf in leaves) or not is_outside_traces():
             chosen = {}
         else:
             chosen = _effort.get().value[1] | dict(options or {})
@@ -91,7 +96,8 @@ def program(
     return partial(compiled, static=static, options=options)
 
 
-def _is_outside_traces() -> bool:
+def is_outside_traces() -> bool:
+    """Say whether the caller is under no JAX transformation, such as `jit` or `grad`."""
     with jax.core.eval_context():
         outside = jax.extend.core.get_opaque_trace_state()
     return jax.extend.core.get_opaque_trace_state() == outside

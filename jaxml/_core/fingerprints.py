@@ -5,20 +5,38 @@ holds all of that, in its equations, their literals, and the constants at every 
 """
 
 import hashlib
+import math
 from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import Literal
+from jax.extend.core import Literal, jaxprs_in_params
 
 
-def fingerprint(function: Callable[..., Any], *args: Any) -> Hashable:
-    """Equal only for functions that compute the same thing from arguments like these.
+def trace(function: Callable[..., Any], *args: Any) -> Any:
+    """Return a function's program for arguments like these. It is traced anew each time."""
+    return jax.make_jaxpr(lambda *args: function(*args))(*args)
 
-    Rules for derivatives are not compared; to cover them, pass a function that takes derivatives.
+
+def fingerprint(program: Any) -> Hashable:
+    """Return a key that is equal only for traces that compute the same thing.
+
+    Rules for derivatives are not compared; to cover them, trace a function that takes derivatives.
     """
-    return _describe(jax.make_jaxpr(lambda *args: function(*args))(*args))  # a new trace each time
+    return _describe(program)
+
+
+def entries_touched(program: Any) -> float:
+    """Count the entries that a trace's equations read and write, as a guide to its running time."""
+    total = 0.0
+    for eqn in getattr(program, "jaxpr", program).eqns:
+        if eqn.primitive.name == "while":
+            return math.inf
+        inner = sum(map(entries_touched, jaxprs_in_params(eqn.params)))
+        own = sum(getattr(v.aval, "size", 0) for v in (*eqn.invars, *eqn.outvars))
+        total += inner * eqn.params.get("length", 1) or own
+    return total
 
 
 def _describe(value: Any) -> Hashable:

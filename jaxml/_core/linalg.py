@@ -61,7 +61,7 @@ def _inverse_root_by_hand(A: Array) -> Array:
         for i in range(j + 1, len(A)):
             L[i, j] = (A[i, j] - sum(L[i, k] * L[j, k] for k in range(j))) * scale
         W.append((unit - sum(L[j, k] * W[k] for k in range(j))) * scale)
-    return jnp.stack(W)
+    return jnp.stack(W) if W else A
 
 
 @partial(unbatched, small=_inverse_root_by_hand)

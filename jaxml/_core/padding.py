@@ -25,6 +25,14 @@ def bucket(size: int, cheap: int) -> int:
     return rounded
 
 
+def round_up(size: int, cheap: int) -> int:
+    """Round a size up as `bucket` does while it is `cheap`, and past that by an eighth at most."""
+    if size <= cheap:
+        return bucket(size, cheap)
+    step = max(2 ** size.bit_length() // 16, 8)
+    return math.ceil(size / step) * step
+
+
 def empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """A host array that JAX can use without copying it."""
     size = math.prod(shape) * np.dtype(dtype).itemsize

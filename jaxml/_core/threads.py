@@ -12,7 +12,17 @@ from typing import Any
 import jax
 import numpy as np
 
-THREADS = min(max(os.cpu_count() or 1, 2), 8)
+_MOST_THREADS = 8  # past this they mostly wait for Python's lock
+
+
+def _usable_cores() -> int:
+    """Count the cores that this process was given, which in a batch job is not the machine's."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+THREADS = min(_usable_cores(), _MOST_THREADS)
 
 
 def in_threads(work: Callable[[Any], Any], items: Sequence[Any], brief: bool = False) -> list[Any]:
@@ -21,7 +31,7 @@ def in_threads(work: Callable[[Any], Any], items: Sequence[Any], brief: bool = F
     The threads last for this call alone. A pool would refuse work once the main thread has ended.
 
     Ctrl-C reaches a thread that waits for others, but not one that waits for compiled code. So
-    the caller's own thread takes an item only if it is the only one, and is known to be `brief`.
+    the caller's own thread takes items only if each is known to be `brief`.
     """
     results: list[Any] = [None] * len(items)
     errors: dict[int, BaseException] = {}
@@ -37,16 +47,17 @@ def in_threads(work: Callable[[Any], Any], items: Sequence[Any], brief: bool = F
 
     threads = []
     with suppress(RuntimeError):  # Python 3.12 starts no thread once the main one has ended
-        for _ in range(0 if brief and len(items) == 1 else min(THREADS, len(items))):
+        for _ in range(min(THREADS, len(items)) - brief):
             thread = threading.Thread(target=contextvars.copy_context().run, args=[take_items])
             thread.start()
             threads.append(thread)
+    if brief or not threads:
+        take_items()
     try:
         for thread in threads:
             thread.join()
     except BaseException as interrupt:
         errors[-1] = interrupt  # the threads take no more items
-    take_items()  # there are some left only if no thread was started
     if errors:
         raise errors[min(errors)]
     return results

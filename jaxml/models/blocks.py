@@ -8,12 +8,14 @@ from typing import NamedTuple, TypeVar
 import jax
 import numpy as np
 
+from jaxml._core.padding import empty
 from jaxml._core.threads import THREADS, in_threads, single_threaded_blas
 
 T = TypeVar("T")
 
 STREAM_FROM = 2**19  # entries of a host matrix
 _BLOCK = 2**17  # entries: 1 MB, about a core's own cache
+_WORTH_A_THREAD = 2**19  # entries, which take about as long to read as a thread does to start
 _LEAST_ROWS = 2048  # wide blocks with fewer make inefficient products
 
 
@@ -34,19 +36,19 @@ def sum_over_blocks(work: Callable[[slice], T], X: np.ndarray, copies: bool = Tr
     def of_share(share: slice) -> T:
         return reduce(add, map(work, _slices(share.start, share.stop, size)))
 
+    threads = min(THREADS, math.ceil(X.size / _WORTH_A_THREAD))
+    shares = _slices(0, len(X), math.ceil(len(X) / threads))
     with single_threaded_blas():
-        return reduce(add, in_threads(of_share, _slices(0, len(X), math.ceil(len(X) / THREADS))))
+        return reduce(add, in_threads(of_share, shares, brief=True))
 
 
 class Centred(NamedTuple):
-    """Products with Z = [1, X - centre], or with X - centre, that read X where it lies.
-
-    Vectors may run on past the rows of X.
-    """
+    """Products with Z = [1, X - centre], or with X - centre, that read X where it lies."""
 
     X: np.ndarray
     centre: np.ndarray
     intercept: bool
+    length: int  # of the vectors that have an entry for each row; the rest is padding
 
     def _product(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         """`dot` lets other threads run, but would copy some rows of a data frame's array."""
@@ -55,27 +57,31 @@ class Centred(NamedTuple):
     def _over_rows(self, work: Callable[[slice], T]) -> T:
         return sum_over_blocks(work, self.X, copies=self.X.dtype != float)
 
-    def add_times(self, theta: np.ndarray, out: np.ndarray) -> None:
-        """out += Zθ."""
+    def times(self, theta: np.ndarray) -> np.ndarray:
+        """Return Zθ."""
         slopes = theta[int(self.intercept) :]
         bias = theta[0] * self.intercept - self.centre @ slopes
+        result = empty((self.length,), float)  # which compiled code can read in place
+        result[len(self.X) :] = 0
 
         def work(rows: slice) -> None:
-            out[rows] += self._product(self.X[rows], slopes) + bias
+            np.add(self._product(self.X[rows], slopes), bias, out=result[rows])
 
         self._over_rows(work)
+        return result
 
     def sum(self, weights: np.ndarray) -> np.ndarray:
-        """Zᵀw."""
+        """Return Zᵀw."""
         sums = self._over_rows(lambda rows: self._product(weights[rows], self.X[rows]))
         total = weights[: len(self.X)].sum()
         return np.append([total] * self.intercept, sums - total * self.centre)
 
     def gram(self, weights: np.ndarray) -> np.ndarray:
-        """Zᵀ diag(w) Z. Centring afterwards would lose twice as many digits here, so it copies."""
+        """Return Zᵀ diag(w) Z, for w ≥ 0. It copies, as centring afterwards would lose digits."""
 
         def work(rows: slice) -> tuple[np.ndarray, np.ndarray]:
-            root, scaled = np.sqrt(weights[rows]), self.X[rows] - self.centre
+            root = np.sqrt(weights[rows])
+            scaled = self.X[rows] - self.centre
             scaled *= root[:, None]
             return np.dot(root, scaled), np.dot(scaled.T, scaled)  # BLAS sees the symmetry
 

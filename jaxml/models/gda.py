@@ -17,12 +17,11 @@ from jaxml._core.compiling import compiled
 from jaxml._core.labels import last_labels, require_aligned, row_labels
 from jaxml._core.padding import bucket, padded
 from jaxml._core.threads import single_threaded_blas
-from jaxml.features import column_names
 from jaxml.links import LOGIT
 from jaxml.models.blocks import STREAM_FROM, sum_over_blocks
-from jaxml.models.encoding import Columns
+from jaxml.models.encoding import Columns, Levels, two_classes
 from jaxml.models.linear import elementwise, linear_predictor
-from jaxml.models.tables import as_matrix, batch_shape, per_example, require_finite_columns
+from jaxml.models.tables import as_vector, batch_shape, per_example, require_finite_columns
 from jaxml.status import Outcome, Status, first_status
 
 _ROUNDINGS = 4  # a column whose spread is within this many rounding errors is constant
@@ -40,16 +39,21 @@ class GDA(Outcome[Kind]):
     covariance: Kind
     params: Kind  # of the equivalent logistic model, intercept first
     status: Kind
-    names: tuple[str, ...] = field(metadata={"static": True})  # of the columns
-    named: bool = field(metadata={"static": True})  # whether they came from a data frame
+    columns: Columns = field(metadata={"static": True})
+    classes: Levels = field(metadata={"static": True})  # negative and positive, if y named them
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The names of the columns, with each category's indicators in its place."""
+        return self.columns.names
 
     @overload
     def predict(self, X: Host) -> Kind: ...
     @overload
     def predict(self, X: jax.Array) -> jax.Array: ...
     def predict(self, X: ArrayLike) -> AnyArray:
-        """The posterior probability of the positive class."""
-        X = Columns(self.names, self.named).matrix(X)
+        """Return the posterior probability of the positive class."""
+        X = self.columns.matrix(X)
         boundary = Boundary(self.params, X)
         with boundary.computing():
             return elementwise(_sigmoid, linear_predictor(self.params, X, 0, boundary.dtype(X)))
@@ -71,8 +75,8 @@ def fit_gda(X: ArrayLike, y: ArrayLike) -> GDA:
     """Gaussian discriminant analysis. Leading axes on `X` or `y` fit a batch of models.
 
     Args:
-        X: `(..., m, p)`, or `(m,)` for one variable.
-        y: `(..., m)` labels: {0, 1}, {-1, 1} or booleans.
+        X: `(..., m, p)`, or `(m,)` for one variable. A data frame is read as in `fit_glm`.
+        y: `(..., m)` labels: {0, 1}, {-1, 1}, booleans or two strings.
 
     Raises:
         FitError: If a single model has one class only or a singular covariance. In a batch, or
@@ -82,10 +86,14 @@ def fit_gda(X: ArrayLike, y: ArrayLike) -> GDA:
         >>> fit_gda([0, 2, 4, 6], [0, 0, 1, 1]).predict([3]).round(6)
         array([0.5])
     """
+    columns, data = Columns.of(X, intercept=True)
+    names = columns.names
+    y = as_vector(y, data.shape[-2])
     require_aligned(X=row_labels(X), y=last_labels(y))
-    data = as_matrix(X)
-    y, names = per_example("y", y, data), column_names(X, data.shape[-1])
-    batch, boundary = batch_shape(X=data.shape[:-2], y=y.shape[:-1]), Boundary(data, y)
+    labels, classes = two_classes(y)
+    y = per_example("y", labels, data)
+    batch = batch_shape(X=data.shape[:-2], y=y.shape[:-1])
+    boundary = Boundary(data, y)
     dtype = boundary.dtype(data)
     if not names:
         raise ValueError("X has no columns")
@@ -103,9 +111,7 @@ def fit_gda(X: ArrayLike, y: ArrayLike) -> GDA:
             if not batch:
                 raise FitError(_explain(int(status), np.array(names)[np.asarray(blamed)]))
         prior, means, covariance, params = (array.astype(dtype) for array in estimates)
-    return boundary.result(
-        GDA(prior, means, covariance, params, status, names, hasattr(X, "columns"))
-    )
+    return boundary.result(GDA(prior, means, covariance, params, status, columns, classes))
 
 
 def _explain(status: int, columns: np.ndarray) -> str:

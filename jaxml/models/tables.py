@@ -33,6 +33,20 @@ def per_example(name: str, values: Any, X: AnyArray) -> AnyArray:
     return array
 
 
+def as_vector(y: Any, m: int) -> Any:
+    """Return a single column of m outcomes as a vector, or a series. Leave anything else alone."""
+    if shape_of(y) != (m, 1) or m == 1:
+        return y
+    if hasattr(y, "iloc"):
+        return y.iloc[:, 0]
+    return y[:, 0] if hasattr(y, "shape") else [entry for (entry,) in y]
+
+
+def shape_of(values: Any) -> tuple[int, ...]:
+    """Return the shape of an array, a frame or nested lists."""
+    return values.shape if hasattr(values, "shape") else np.shape(values)
+
+
 def batch_shape(**shapes: tuple[int, ...]) -> tuple[int, ...]:
     try:
         return np.broadcast_shapes(*shapes.values()) if any(shapes.values()) else ()

@@ -14,30 +14,41 @@ from jax.scipy.sparse.linalg import cg
 from jax.typing import DTypeLike
 
 from jaxml.optimize import kinks, newton, stopping
+from jaxml.optimize.state import Derivatives, IfIndefinite, Rule
 from jaxml.status import Status, first_status
 
 _DENSE_UP_TO = 256  # parameters; past that the Newton step comes from conjugate gradients
-_CG_TOL, _CG_STEPS = 1e-3, 200  # only that step's length matters, so three digits are plenty
+_CG_TOL = 1e-3  # only that step's length matters, so three digits are plenty
+_CG_STEPS = 200
+_SLOW = 10  # times the tolerance: an update so small prompts a check
 _BOUNCES = 16  # steps' lengths: a solver that bounces about a kink stays this near to it
 
 
 class State(NamedTuple):
+    """An iterate, with what the checks so far have found."""
+
     params: Array
     solver_state: Any
     peak: Array  # as in Newton's state, over the checks so far
-    was_plain: Array
+    was_definite: Array
     step: Array  # the Newton step at the last check
-    plain: Array  # whether the Hessian there is known to be positive definite
+    is_definite: Array  # whether the Hessian there is known to be positive definite
     next_check: Array
     progress: kinks.Progress
     steps: Array
     status: Array
 
 
-def optax_step(
-    solver: Any, loss: Callable[[Any], Array], params: Any, state: Any
-) -> tuple[Any, Any, Array]:
-    """The next parameters, the solver's next state, and the loss before the step."""
+class Proposal(NamedTuple):
+    """Where the solver would go next."""
+
+    params: Any
+    solver_state: Any
+    value: Array  # the loss before the step
+
+
+def optax_step(solver: Any, loss: Callable[[Any], Array], params: Any, state: Any) -> Proposal:
+    """Ask the solver for its next step, given the gradient from `jax.grad`."""
     import optax
 
     try:  # a line search has already found both
@@ -48,18 +59,21 @@ def optax_step(
         grad, state, params, value=value, grad=grad, value_fn=loss
     )
     new = jax.tree.map(lambda a, b: jnp.asarray(a, jnp.result_type(b)), new, state)
-    return optax.apply_updates(params, updates), new, value
+    return Proposal(optax.apply_updates(params, updates), new, value)
 
 
 def begin(start: Array, solver_state: Any) -> State:
-    zeros, no, zero = jnp.zeros_like(start), jnp.bool_(False), jnp.int32(0)
+    """Return the state before the first step."""
+    zeros = jnp.zeros_like(start)
+    no = jnp.bool_(False)
+    zero = jnp.int32(0)
     return State(
         params=start,
         solver_state=solver_state,
         peak=zeros,
-        was_plain=no,
+        was_definite=no,
         step=zeros,
-        plain=no,
+        is_definite=no,
         next_check=zero,
         progress=kinks.no_progress(start.dtype),
         steps=zero,
@@ -68,7 +82,7 @@ def begin(start: Array, solver_state: Any) -> State:
 
 
 def default_tol(dtype: DTypeLike) -> float:
-    """Looser than Newton's, as a line search cannot tell points apart that are within √eps."""
+    """Return more than Newton's √eps, as a line search cannot tell points so close apart."""
     return float(jnp.finfo(dtype).eps) ** 0.4
 
 
@@ -78,14 +92,14 @@ def _size(params: Array, start: Array) -> Array:
 
 def advance(
     state: State,
-    proposal: tuple[Array, Any, Array],
+    proposal: Proposal,
     loss: Callable[[Array], Array],
     start: Array,
-    rule: newton.Rule,
+    rule: Rule,
 ) -> State:
     """Take the solver's proposal, unless the present point turns out to be the minimum."""
     params, solver_state, value = proposal
-    slow = ~(jnp.linalg.norm(params - state.params) > 10 * rule.tol * _size(state.params, start))
+    slow = ~(jnp.linalg.norm(params - state.params) > _SLOW * rule.tol * _size(state.params, start))
     last = state.steps >= rule.max_steps
     due = (state.steps == 0) | last | (slow & (state.steps >= state.next_check))
 
@@ -131,10 +145,11 @@ def _has_schedule(solver_state: Any) -> bool:
 
 
 def _check(
-    state: State, loss: Callable[[Array], Array], start: Array, rule: newton.Rule
+    state: State, loss: Callable[[Array], Array], start: Array, rule: Rule
 ) -> tuple[Array, State]:
-    """Is this the minimum? Not if the loss has merely gone flat on the way to infinity."""
-    params, eps = state.params, jnp.finfo(state.params.dtype).eps
+    """Say whether this is the minimum, and the loss has not merely gone flat towards infinity."""
+    params = state.params
+    eps = jnp.finfo(params.dtype).eps
     if len(params) > _DENSE_UP_TO:
         (value, grad), linear = jax.linearize(jax.value_and_grad(loss), params)
         step, _ = cg(lambda v: linear(v)[1], -grad, tol=_CG_TOL, maxiter=_CG_STEPS)
@@ -142,11 +157,11 @@ def _check(
         curved = (state.steps == 0) | (jnp.vdot(path, linear(path)[1]) > eps * abs(value))
         small = jnp.linalg.norm(step) <= rule.tol * _size(params, start)
         return curved & small, state._replace(step=step)
-    here = newton.Derivatives.of(loss, params)
+    here = Derivatives.of(loss, params)
     fresh = newton.begin(params)._replace(start=start, peak=state.peak)
-    verdict = newton.advance(fresh, here, rule)
+    verdict = newton.advance(fresh, here, rule, IfIndefinite.MODIFY)
     curved = jnp.all(abs(jnp.diag(here.hessian)) >= eps**stopping.NEGLIGIBLE * state.peak)
-    curved &= verdict.plain | ~state.was_plain
-    state = state._replace(peak=verdict.peak, step=verdict.step, plain=verdict.plain)
-    state = state._replace(was_plain=state.was_plain | verdict.plain)
+    curved &= verdict.is_definite | ~state.was_definite
+    state = state._replace(peak=verdict.peak, step=verdict.step, is_definite=verdict.is_definite)
+    state = state._replace(was_definite=state.was_definite | verdict.is_definite)
     return curved & (verdict.status == int(Status.CONVERGED)), state

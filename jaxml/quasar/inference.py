@@ -123,7 +123,7 @@ def weigh(
     trust = seen * (1 - trough) * (variance + 4 * slack**2) / (correlated + 20 * slack**2)
 
     loose = noise + (2 * slack * expected) ** 2
-    misfit = partial(losses.absorption_misfit, flux=bins.flux, noise=loose, mixture=parts)
+    misfit = partial(losses.absorbed_flux_terms, flux=bins.flux, noise=loose, mixture=parts)
     gradient, curvature = elementwise_derivatives(misfit, log_continuum)
     # One bin's curvature may be negative. So take a Gaussian's, and scale it to match nearby.
     gaussian = trust / (variance + 4 * slack**2)

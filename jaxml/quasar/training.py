@@ -62,7 +62,7 @@ def _expectations(
         def misfit(change: Array) -> Array:
             mixture = inference.mixture(params.log_scatter + change * axis, bins.mean_transmission)
             noise = divide(1, bins.weights, bins.weights > 0, 1.0)
-            return losses.absorption_misfit(new, bins.flux, noise, mixture)
+            return losses.absorbed_flux_terms(new, bins.flux, noise, mixture)
 
         slopes = inference.elementwise_derivatives(misfit, jnp.zeros(()))
         totals = _Totals(

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jaxml._core.arrays import A, AnyArray, namespace
-from jaxml._core.checks import as_real, require, whole_number
+from jaxml._core.checks import Rule, as_real, require, whole_number
 from jaxml._core.labels import last_labels, require_aligned, row_labels
 from jaxml._core.units import as_variance
 from jaxml.smoothing.quantities import Units, plain_numbers
@@ -145,15 +145,6 @@ def _require_aligned(
 def as_rows(arrays: T) -> T:
     """Flatten the batch axes of each array, and make each vector one row."""
     return jax.tree.map(lambda array: array.reshape(-1, array.shape[-1]), arrays)
-
-
-class Rule(NamedTuple):
-    """Something that an argument's values must satisfy. Its fields are those of `require`."""
-
-    valid: Any
-    name: str
-    values: Any
-    remedy: str
 
 
 def is_valid_bandwidth(bandwidth: AnyArray) -> AnyArray:

@@ -15,7 +15,7 @@ from jaxml._core.arrays import polynomial, safe_sqrt
 from jaxml._core.boundary import eager_float64
 from jaxml._core.checks import choose
 from jaxml._core.compiling import Effort, compiled, compiling_with
-from jaxml._core.fingerprints import fingerprint
+from jaxml._core.fingerprints import fingerprint, trace
 
 _MARGIN = 1e-5  # relative; float32 may round a distance by this much
 _SAMPLES = 256  # distances at which a profile of the user's own is checked
@@ -119,7 +119,7 @@ def as_kernel(kernel: str | Kernel) -> Kernel:
     distances = np.arange(_SAMPLES) / _SAMPLES * min(support, 100)
     with eager_float64(), compiling_with(Effort.LEAST):
         try:
-            version = fingerprint(kernel.profile, distances)
+            version = fingerprint(trace(kernel.profile, distances))
             weights = np.asarray(_profile_at(kernel.profile, version, distances))
         except (jax.errors.JAXTypeError, jax.errors.UnexpectedTracerError) as error:
             raise ValueError(

@@ -21,15 +21,17 @@ from jaxml._core import linalg
 from jaxml._core.arrays import divide, gram, matmul
 from jaxml._core.compiling import program
 from jaxml.links import slope
-from jaxml.models.glm import objective
-from jaxml.models.glm.families import Likelihood
-from jaxml.optimize import newton, stopping
-from jaxml.optimize.loop import differentiable_minimum
+from jaxml.models.glm.families import GAUSSIAN
+from jaxml.models.glm.likelihood import Likelihood
+from jaxml.models.glm.objective import Dense, Objective
+from jaxml.models.glm.problem import Model, Problem, Solver
+from jaxml.optimize import newton
+from jaxml.optimize.implicit import differentiable_minimum
 from jaxml.smoothing.kernels import Kernel
 from jaxml.smoothing.local_fit import Fit
 
 _DEPENDENT = 0.6  # a monomial that the earlier ones give to within eps to this power is left out
-_MOST_STEPS = 50  # where classes are separated, the mean is at its limit by then
+_SOLVER = Solver("newton", max_steps=50, tol=None)  # a separated mean is at its limit by then
 _POINTS_AT_ONCE = 2**17  # in the windows that are fitted side by side
 
 
@@ -44,7 +46,7 @@ class Design(NamedTuple):
     @property
     def is_least_squares(self) -> bool:
         """Whether one linear solve gives the fit."""
-        return self.likelihood.family == "gaussian"
+        return self.likelihood.distribution is GAUSSIAN
 
 
 class Sample(NamedTuple):
@@ -163,29 +165,19 @@ def _local_likelihood(
     """
     low, high = likelihood.distribution.support
     is_certain = jnp.all((y == low) | (W == 0)) | jnp.all((y == high) | (W == 0))
-    y = jnp.where(is_certain | (W == 0), inside_range(likelihood), y)
-    model = objective.Model(likelihood, intercept=True)
+    interior = likelihood.distribution.interior
+    y = jnp.where(is_certain | (W == 0), interior, y)
     zero = jnp.zeros((), y.dtype)
-    problem = objective.Problem(
-        objective.Examples(Z, y, W, zero), zero, cost=zero + 1, dispersion=zero
-    )
+    problem = Problem(Z, y, W, offset=zero, clusters=None, l2=zero, cost=zero + 1, dispersion=zero)
 
-    def loss(problem: objective.Problem, P: Array, theta: Array) -> newton.Derivatives:
-        return objective.penalised(objective.loss_sums(model, problem, theta), zero + 1, P, theta)
+    def objective(problem: Problem, P: Array) -> Objective:
+        model = Model(likelihood, intercept=True)
+        return Objective(model, problem, Dense(problem.X), basis=None, penalty=P, total_weight=1)
 
-    mean = jnp.where(is_certain, inside_range(likelihood), jnp.sum(W * y))
+    mean = jnp.where(is_certain, interior, jnp.sum(W * y))
     start = jnp.zeros_like(P[0]).at[0].set(likelihood.link.inverse(mean))
-    tol = stopping.default_tol(y.dtype)
-    rule = newton.Rule(_MOST_STEPS, tol, tol, flatness=jnp.finfo(y.dtype).eps ** linalg.SINGULAR)
-    fixed_problem, fixed_P, start = lax.stop_gradient((problem, P, start))
-    fit = newton.solve(partial(loss, fixed_problem, fixed_P), start, rule)
-    theta = differentiable_minimum(lambda t: loss(problem, P, t).grad, fit.params, jnp.bool_(True))
+    rule = _SOLVER.rule(y.dtype, flatness=jnp.finfo(y.dtype).eps ** linalg.SINGULAR)
+    fixed = objective(*lax.stop_gradient((problem, P)))
+    fit = newton.solve(fixed.derivatives, lax.stop_gradient(start), rule)
+    theta = differentiable_minimum(objective(problem, P).gradient, fit.params, jnp.bool_(True))
     return theta, is_certain
-
-
-def inside_range(likelihood: Likelihood) -> float:
-    """Return an outcome that is strictly inside a family's range, to stand in for a missing one."""
-    low, high = likelihood.distribution.support
-    if low > -jnp.inf:
-        return (low + min(high, low + 2)) / 2
-    return min(high - 1, 0.0)

@@ -8,15 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxml._core.arrays import AnyArray, namespace, without_gradient
-from jaxml._core.checks import as_real, require
+from jaxml._core.checks import Rule, as_real, require
 from jaxml._core.labels import in_order_of, last_labels, require_aligned, row_labels
 from jaxml.features import column_names
-from jaxml.models.encoding import codes_among, levels_of
-from jaxml.models.glm.families import Likelihood
+from jaxml.models.encoding import two_classes
+from jaxml.models.glm.families import Outcomes
+from jaxml.models.glm.likelihood import Likelihood
 from jaxml.models.tables import as_matrix
 from jaxml.smoothing.direct import MAX_PAIRS
-from jaxml.smoothing.inputs import Rule, is_valid_bandwidth, value_rules
-from jaxml.smoothing.likelihood import Design, Sample, inside_range
+from jaxml.smoothing.inputs import is_valid_bandwidth, value_rules
+from jaxml.smoothing.likelihood import Design, Sample
 
 MAX_MONOMIALS = 300  # in the local polynomial: 23 predictors at degree 2
 
@@ -44,8 +45,8 @@ def read_arguments(
     if hasattr(X, "columns"):
         at = in_order_of(column_names(X, d), at, "at")
         bandwidth = in_order_of(column_names(X, d), bandwidth, "bandwidth")
-    if design.likelihood.family == "logistic" and len(classes := levels_of("y", y)) == 2:
-        y = codes_among("y", y, classes)
+    if design.likelihood.distribution.outcomes is Outcomes.LABELS:
+        y, _ = two_classes(y)
     given = Arguments(
         X=matrix,
         y=as_real("y", y),
@@ -100,7 +101,7 @@ def as_sample(
     xp = namespace(*given)
     n, d = given.X.shape
     y = given.y
-    if likelihood.family == "logistic":  # {-1, 1} as {0, 1}
+    if likelihood.distribution.outcomes is Outcomes.LABELS:  # {-1, 1} as {0, 1}
         has_zeros = (y == 0).any(-1, keepdims=True)
         y = namespace(y).where((y == -1) & ~has_zeros, 0, y)
     is_valid = _check_values(likelihood, given._replace(y=y))
@@ -123,7 +124,7 @@ def as_sample(
         w = w / xp.where(peak > 0, peak, 1)
     sample = Sample(
         X=xp.where(has_x[:, None], rows, 0),
-        y=xp.where(present, y, inside_range(likelihood)),
+        y=xp.where(present, y, likelihood.distribution.interior),
         w=w.astype(dtype),
         bandwidth=xp.broadcast_to(given.bandwidth, (d,)).astype(dtype),
         l2=xp.asarray(given.l2, dtype),
@@ -136,7 +137,7 @@ def _check_values(likelihood: Likelihood, given: Arguments) -> AnyArray:
     X, y, w, at, bandwidth, l2 = given
     distribution = likelihood.distribution
     is_unused = y != y if w is None else (y != y) | (w == 0)
-    if distribution.name == "logistic":
+    if distribution.outcomes is Outcomes.LABELS:
         supported = (y == 0) | (y == 1)
         remedy = "labels must be all 0 or 1, all -1 or 1, or booleans"
     else:

@@ -31,7 +31,8 @@ from jaxml._core.linalg import LEAST_FREEDOM
 from jaxml._core.loops import Stepping, reversibly
 from jaxml._core.marks import update_marked
 from jaxml._core.padding import bucket, padded
-from jaxml.models.glm.families import Family, Likelihood
+from jaxml.models.glm.families import Family
+from jaxml.models.glm.likelihood import Likelihood
 from jaxml.smoothing import likelihood
 from jaxml.smoothing.kernels import Kernel, as_kernel
 from jaxml.smoothing.likelihood import Design, Sample
@@ -119,7 +120,7 @@ def local_regression(
         array([3.5])
     """
     assumed = Likelihood(family, None)
-    if assumed.has_alpha:
+    if assumed.distribution.has_alpha:
         raise ValueError('local_regression does not estimate α; use family="poisson" for the mean')
     extras = ("variance", "leverage") if return_std else ()
     design = Design(as_kernel(kernel), whole_number("degree", degree, 0, 2), assumed, extras)
@@ -224,8 +225,8 @@ def _standard_errors(assumed: Likelihood, sample: Sample, fit: Fit, pilot: Fit |
     dispersion = jnp.asarray(assumed.distribution.dispersion or 1, fit.value.dtype)
     if pilot is not None:
         w = sample.w.T
-        mean = jnp.where(w > 0, pilot.value, likelihood.inside_range(assumed))
-        V = assumed.distribution.variance(assumed.link, assumed.link.inverse(mean), 0)
+        mean = jnp.where(w > 0, pilot.value, assumed.distribution.interior)
+        V = assumed.variance(assumed.link.inverse(mean), 0)
         pearson = (w * (sample.y.T - mean) ** 2 / V).sum(0)
         freedom = jnp.where(w > 0, 1 - w * (2 * pilot.leverage - pilot.variance / V), 0).sum(0)
         dispersion = divide(pearson, freedom, freedom > LEAST_FREEDOM, jnp.nan)

@@ -14,9 +14,10 @@ from jax.scipy.special import gammaln
 from numpy.testing import assert_allclose
 from sklearn.linear_model import LogisticRegression
 
-from jaxml import Family, FitError, Status, fit_glm, losses
-from jaxml.models.glm import ladder, objective
-from jaxml.models.glm.families import Likelihood
+from jaxml import Family, FitError, Status, fit_glm
+from jaxml.models.glm import driver
+from jaxml.models.glm.likelihood import Likelihood
+from jaxml.models.glm.problem import Model, Problem
 from jaxml.models.glm.separation import find_separation
 
 PEERS = {
@@ -130,6 +131,9 @@ def test_streamed_fit(family, rng):
     fit, expected = fit_glm(np.asfortranarray(X), y, family, weights=w), peer(X, y, family, w)
     assert_agrees(fit, expected)
     assert fit.log_likelihood == pytest.approx(expected.llf, rel=1e-8)
+    assert 1 <= fit.steps <= 20
+    if family != "gaussian":
+        assert fit_glm(X, y, family, max_steps=1).status == Status.MAX_STEPS
     X[60_000, 2] = np.nan
     with pytest.raises(ValueError, match=r"X\[60000, 2\] is nan"):
         fit_glm(X, y, family)
@@ -152,20 +156,6 @@ def test_penalty_cost_and_their_errors(m, rng):
     assert_allclose(fit.stderr**2, np.diag(bread @ meat @ bread), rtol=1e-6)
 
 
-@pytest.mark.parametrize("family", PEERS)
-def test_structured_derivatives_give_the_jax_hessian_step(family, rng, x64):
-    (X, y), theta = simulated(family, rng), rng.normal(size=3) / 3
-    loss = {"gaussian": losses.squared, "logistic": losses.logistic, "poisson": losses.poisson}[
-        family
-    ]
-    problem = objective.Problem(objective.Examples(X, y, np.ones(200), 0), 0, 1, 1)
-    sums = objective.loss_sums(
-        objective.Model(Likelihood(family, None), False), problem, jnp.array(theta)
-    )
-    expected = np.linalg.solve(jax.hessian(loss)(theta, X, y), jax.grad(loss)(theta, X, y))
-    assert_allclose(np.linalg.solve(sums.hessian, sums.grad), expected, rtol=1e-10)
-
-
 def test_a_users_gamma_family(rng):
     gamma = Family(
         "gamma",
@@ -175,6 +165,7 @@ def test_a_users_gamma_family(rng):
         support=(0, np.inf),
         open_support=True,
         dispersion=None,
+        likelihood_dispersion="deviance",
     )
     X = rng.random((200, 2))
     y = rng.gamma(4, 1 / (4 * (0.2 + X @ [1, 2])))
@@ -182,6 +173,7 @@ def test_a_users_gamma_family(rng):
         expected = sm.GLM(y, sm.add_constant(X), sm.families.Gamma()).fit(tol=1e-13)
     fit = fit_glm(X, y, gamma)
     assert_allclose([-fit.params, fit.stderr], [expected.params, expected.bse], rtol=1e-6)
+    assert fit.aic == pytest.approx(fit_glm(X, y, "gamma", link="inverse").aic)
 
 
 def test_a_family_may_read_data_that_change(rng):
@@ -292,15 +284,15 @@ def test_many_separated_members_need_no_linear_program(family, rng, monkeypatch)
     y = np.minimum(y, 1) if family == "logistic" else y
     asked = []
     monkeypatch.setattr(
-        ladder, "find_separation", lambda *a: asked.append(a) or find_separation(*a)
+        driver, "find_separation", lambda *a: asked.append(a) or find_separation(*a)
     )
     with ThreadPoolExecutor(2) as pool:
         first, second = pool.map(lambda _: fit_glm(X, y, family).status, range(2))
     assert (first == second).all()
     assert len(asked) < 0.02 * (first == Status.SEPARATED).sum()
-    model = objective.Model(Likelihood(family, None), True)
+    model = Model(Likelihood(family, None), True)
     for i in np.flatnonzero(np.isin(first, [Status.CONVERGED, Status.SEPARATED]))[:200]:
-        found = find_separation(model, objective.Examples(X[i], y[i], np.ones(12), 0))
+        found = find_separation(model, Problem(X[i], y[i], np.ones(12), 0, None, 0, 1, 1))
         assert (found is not None) == (first[i] == Status.SEPARATED)
 
 

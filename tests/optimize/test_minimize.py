@@ -160,7 +160,9 @@ def test_data_inside_an_inner_jit_or_a_derivative_rule_may_change(simplified):
         for value, pull in ((1.0, 0.0), (1.0, 0.0), (2.0, 0.0), (2.0, 1.0)):
             target = np.full(40, value)
             free, _, skeleton = loop.split(np.zeros(40))
-            versions.append(loop._version(loop._Loss(loss, skeleton, False), free, ([], ())))
+            versions.append(
+                loop._inspect(loop.BoundLoss(loss, skeleton, False), free, ([], ())).version
+            )
             if pull == 0:
                 assert_allclose(minimize(loss, np.zeros(40)).params, value)
     assert versions[0] == versions[1]

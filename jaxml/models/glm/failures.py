@@ -3,37 +3,42 @@
 import numpy as np
 
 from jaxml._core.checks import FitError, require
-from jaxml.models.glm.objective import Examples, Model
+from jaxml.models.glm.problem import Model, Problem, Solver
 from jaxml.models.glm.separation import find_separation
-from jaxml.models.glm.solvers import Solver
 from jaxml.status import MESSAGES, Status
 
-_RANGE = 1e-140, 1e140  # of values whose squares can be summed
+_LARGEST = 1e140  # of values whose squares can be summed; the smallest is its reciprocal
 
 
 def explain(
     model: Model,
     solver: Solver,
-    rows: Examples[np.ndarray],
+    problem: Problem[np.ndarray],
     status: Status,
     blamed: np.ndarray,
     names: tuple[str, ...],
 ) -> FitError:
-    """`blamed` marks any collinear columns. Columns out of range raise their own error."""
+    """Return the error for a failed fit. `blamed` marks any collinear columns among `names`.
+
+    Raises:
+        ValueError: If a column's values are out of range.
+    """
+    if not problem.weights.any():
+        return FitError("every row has a gap, so none is left to fit; drop a column, or fill it in")
     columns = names[int(model.intercept) :]
-    for name, largest in zip(columns, abs(rows.X).max(0).astype(float), strict=True):
-        in_range = np.bool_(largest == 0 or _RANGE[0] < largest < _RANGE[1])
+    for name, largest in zip(columns, abs(problem.X).max(0).astype(float), strict=True):
+        in_range = np.bool_(largest == 0 or 1 / _LARGEST < largest < _LARGEST)
         require(in_range, f"the largest value in column {name}", largest, "rescale that column")
     if status == Status.COLLINEAR:
         return FitError(
-            _collinear(np.array(names)[blamed], int(np.sum(rows.weights > 0)), len(names))
+            _collinear(np.array(names)[blamed], int(np.sum(problem.weights > 0)), len(names))
         )
     if status == Status.ONE_CLASS:
         return FitError(
             "y holds one class only (every value is at the same end of its range), so the intercept"
             " is infinite; add examples with other outcomes"
         )
-    if status == Status.SEPARATED and (found := find_separation(model, rows)):
+    if status == Status.SEPARATED and (found := find_separation(model, problem)):
         kind, share = ("complete", "all") if found.complete else ("quasi-complete", "some")
         return FitError(
             f"{kind} separation: {share} outcomes are predicted with certainty by"
@@ -48,7 +53,7 @@ def explain(
     remedy = "check the data's scale and the offset"
     if solver.method != "newton":
         remedy = "lower the learning rate"
-    elif not model.likelihood.is_convex or model.likelihood.link.name == "inverse":
+    elif model.likelihood.link.limits != model.likelihood.distribution.support:
         remedy = "this link can give an impossible mean, so try the default link"
     return FitError(f"the fit failed: {MESSAGES[status]}; {remedy}")
 

@@ -1,26 +1,26 @@
-"""`fit_glm`: from its arguments to a problem for the ladder."""
+"""`fit_glm`: from its arguments to a problem for the driver, and back to a result."""
 
 from typing import Any, TypedDict, Unpack, overload
 
 import jax
 import numpy as np
 
-from jaxml._core.arrays import AnyArray, ArrayLike, Host, float_type, is_traced
+from jaxml._core.arrays import AnyArray, ArrayLike, Host, float_type, is_traced, namespace
 from jaxml._core.boundary import Boundary
-from jaxml._core.checks import as_real, choose, whole_number
+from jaxml._core.checks import as_real, choose, require, whole_number
 from jaxml._core.labels import last_labels, require_aligned, row_labels
 from jaxml.links import Link
 from jaxml.models import tables
 from jaxml.models.encoding import Columns, as_codes
-from jaxml.models.glm import ladder
+from jaxml.models.glm import driver, gaps
+from jaxml.models.glm.estimate import Estimate, reported
 from jaxml.models.glm.failures import explain
-from jaxml.models.glm.families import Family, Likelihood
-from jaxml.models.glm.inference import Estimate
-from jaxml.models.glm.objective import Examples, Model, Problem
-from jaxml.models.glm.outcomes import as_outcomes, as_responses
+from jaxml.models.glm.families import Distribution, Family, Outcomes
+from jaxml.models.glm.likelihood import Likelihood
+from jaxml.models.glm.outcomes import as_outcomes
+from jaxml.models.glm.problem import Model, Problem, Solver
 from jaxml.models.glm.result import GLM
 from jaxml.models.glm.rules import require_valid
-from jaxml.models.glm.solvers import Solver
 from jaxml.optimize.loop import Method, check_solver
 from jaxml.status import Status, has_failed
 
@@ -40,6 +40,7 @@ class _Options(TypedDict, total=False):
     tol: float | None
     batch_size: int | None
     seed: int
+    missing: str
 
 
 @overload
@@ -69,6 +70,7 @@ def fit_glm(
     tol: float | None = None,
     batch_size: int | None = None,
     seed: int = 0,
+    missing: str = "raise",
 ) -> GLM:
     """Fit a generalised linear model by minimising Σ w ℓ / Σ w + l2/2 ‖θ‖².
 
@@ -96,6 +98,8 @@ def fit_glm(
         tol: As in `minimize`.
         batch_size: With an optax solver, take stochastic steps on this many examples.
         seed: For those steps.
+        missing: "raise", or "drop" to leave out each row that has a NaN or a missing label, for
+            each member of a batch. A gap in a row of zero weight is never an error.
 
     Raises:
         FitError: If a single model has no unique, finite optimum. In a batch, or under a JAX
@@ -106,35 +110,67 @@ def fit_glm(
         >>> np.exp(fit.params).round(6)
         array([2., 4.])
     """
-    likelihood, intercept = Likelihood(family, link), bool(intercept)
+    likelihood = Likelihood(family, link)
+    distribution = likelihood.distribution
+    intercept = bool(intercept)
     method = _solver(solver, max_steps, tol, batch_size, seed)
-    columns, matrix = Columns.of(X, intercept)
-    if not (names := ("intercept",) * intercept + columns.names):
-        raise ValueError("X has no columns and intercept is false, so there is nothing to fit")
-    y, weights, classes = as_outcomes(likelihood, X, matrix, y, weights)
-    examples = _examples(X, matrix, y, weights, offset, clusters)
-    estimates, dispersion = _dispersion(likelihood, dispersion)
-    problem = Problem(examples, as_real("l2", l2), as_real("cost", cost), dispersion)
-
+    drops = choose("missing", missing, {"raise": False, "drop": True})
     choose("errors", errors, {"model": 0, "robust": 0})
-    errors = errors if clusters is None else "clustered"
-    has_offset = offset is not None and _may_differ(examples.offset, 0)
-    model = Model(
-        likelihood, intercept, estimates, _may_differ(problem.cost, 1), has_offset, errors
+
+    columns, matrix = Columns.of(X, intercept)
+    observed = as_outcomes(distribution, X, matrix, y, weights)
+    require_aligned(X=row_labels(X), offset=last_labels(offset), clusters=last_labels(clusters))
+    estimates_dispersion, dispersion = _dispersion(distribution, dispersion)
+    problem = Problem(
+        X=matrix,
+        y=observed.y,
+        weights=np.ones(matrix.shape[-2]) if observed.weights is None else observed.weights,
+        offset=_offset(offset, matrix),
+        clusters=None if clusters is None else _clusters(clusters, matrix),
+        l2=as_real("l2", l2),
+        cost=as_real("cost", cost),
+        dispersion=dispersion,
     )
-    if model.costed and not (family == "logistic" and likelihood.is_canonical):
-        raise ValueError("cost applies to logistic regression only, with its own link; use weights")
-    if model.estimates_alpha and solver != "newton":
-        raise ValueError(
-            "only Newton's method estimates α; give a dispersion, or leave solver unset"
-        )
+    model = Model(
+        likelihood=likelihood,
+        intercept=intercept,
+        estimates_dispersion=estimates_dispersion,
+        has_cost=_may_differ(problem.cost, 1),
+        has_offset=offset is not None and _may_differ(problem.offset, 0),
+        errors=errors if clusters is None else "clustered",
+    )
+    _require_consistent(model, method)
+    weighted = observed.weights is not None and _may_differ(problem.weights, 1)
+    batch = _batch_shape(problem)
 
     boundary = Boundary(problem)
     with boundary.computing(), np.errstate(all="ignore"):
+        problem = boundary.local(problem)
+        require(problem.weights.any(-1), "the sum of weights", 0, "some example must have weight")
+        dropped: Any = np.int32(0)
+        if drops:
+            left_out = gaps.rows_with_gaps(problem)
+            dropped = left_out.sum(-1, dtype=np.int32)
+            if columns.categories and not is_traced(left_out):  # a level may be gone with its rows
+                kept: Any = ~np.asarray(left_out).reshape(-1, matrix.shape[-2]).all(0)
+                columns, matrix = Columns.of(X, intercept, kept)
+                problem = problem._replace(X=matrix)
+            problem = gaps.filled(problem, left_out, distribution.stand_in, weight=0)
+        elif weighted:  # a gap is no error where there is no weight
+            offending = gaps.require_no_gaps(problem, columns.names)
+            problem = gaps.filled(problem, offending, distribution.stand_in, weight=np.nan)
         current = model._replace(likelihood=likelihood.as_it_stands())
-        estimate = _fit(current, method, problem, boundary, names)
-    weighted = weights is not None and _may_differ(examples.weights, 1)
-    return GLM(*boundary.result(estimate), model, columns, classes, weighted)
+        estimate = _fit(current, method, problem, batch, boundary, columns.names)
+        dropped = namespace(estimate.count, dropped).broadcast_to(dropped, batch)
+    estimate, dropped = boundary.result((estimate, dropped))
+    return GLM(
+        **vars(estimate),
+        dropped=dropped,
+        model=model,
+        columns=columns,
+        classes=observed.classes,
+        weighted=weighted,
+    )
 
 
 def _may_differ(values: AnyArray, usual: float) -> bool:
@@ -148,71 +184,87 @@ def _solver(solver: Any, max_steps: Any, tol: Any, batch_size: Any, seed: Any) -
     return Solver(solver, steps, tol, batch_size, whole_number("seed", seed, 0))
 
 
-def _dispersion(likelihood: Likelihood, given: Any) -> tuple[bool, AnyArray]:
-    """Whether to estimate it, and its value or its start."""
-    natural = None if likelihood.has_alpha else likelihood.distribution.dispersion
+def _dispersion(distribution: Distribution, given: Any) -> tuple[bool, AnyArray]:
+    """Return whether to estimate the dispersion, and its value or its start."""
+    natural = None if distribution.has_alpha else distribution.dispersion
     if isinstance(given, str):
         choose("dispersion, unless it is a number,", given, {"estimate": 0})
     elif given is not None or natural is not None:
         return False, as_real("dispersion", natural if given is None else given)
-    return True, np.array(0.0 if likelihood.has_alpha else 1.0)
+    return True, np.array(0.0 if distribution.has_alpha else 1.0)
 
 
-def _examples(
-    X: Any, matrix: AnyArray, y: AnyArray, weights: Any, offset: Any, clusters: Any
-) -> Examples:
-    m = matrix.shape[-2]
-    require_aligned(X=row_labels(X), offset=last_labels(offset), clusters=last_labels(clusters))
-    offset = np.zeros(m) if offset is None else as_real("offset", offset)
-    offset = tables.per_example(
-        "offset", offset + np.zeros(m) if offset.ndim == 0 else offset, matrix
-    )
-    if clusters is not None:
-        clusters = tables.per_example("clusters", as_codes("clusters", clusters), matrix)
-        if not is_traced(clusters) and not clusters.any():
-            raise ValueError("clusters has one label only; clustered errors need at least two")
-    return Examples(matrix, y, np.ones(m) if weights is None else weights, offset, clusters)
+def _offset(given: Any, matrix: AnyArray) -> AnyArray:
+    offset = as_real("offset", 0.0 if given is None else given)
+    if offset.ndim == 0:
+        offset = offset + np.zeros(matrix.shape[-2])
+    return tables.per_example("offset", offset, matrix)
+
+
+def _clusters(labels: Any, matrix: AnyArray) -> AnyArray:
+    codes = tables.per_example("clusters", as_codes("clusters", labels), matrix)
+    if not is_traced(codes) and codes.max() < 1:
+        raise ValueError("clusters has one label only; clustered errors need at least two")
+    return codes
+
+
+def _require_consistent(model: Model, solver: Solver) -> None:
+    has_labels = model.likelihood.distribution.outcomes is Outcomes.LABELS
+    if model.has_cost and not (has_labels and model.likelihood.is_canonical):
+        raise ValueError("cost applies to logistic regression only, with its own link; use weights")
+    if model.estimates_alpha and solver.method != "newton":
+        raise ValueError(
+            "only Newton's method estimates α; give a dispersion, or leave solver unset"
+        )
 
 
 def _batch_shape(problem: Problem) -> tuple[int, ...]:
-    (X, y, weights, offset, clusters), l2, cost, dispersion = problem
-    batch = tables.batch_shape(
-        X=X.shape[:-2],
-        y=y.shape[:-1],
-        weights=weights.shape[:-1],
-        offset=offset.shape[:-1],
-        clusters=() if clusters is None else clusters.shape[:-1],
-        l2=l2.shape,
-        cost=cost.shape,
-        dispersion=dispersion.shape,
-    )
+    """Broadcast the leading axes of all the arrays."""
+    own_axes = problem.own_axes()._asdict()
+    leading = {
+        name: array.shape[: array.ndim - own_axes[name]]
+        for name, array in problem._asdict().items()
+        if array is not None
+    }
+    batch = tables.batch_shape(**leading)
     if 0 in batch:
         raise ValueError(f"the batch has shape {batch}, so there is nothing to fit")
     return batch
 
 
 def _fit(
-    model: Model, solver: Solver, problem: Problem, boundary: Boundary, names: tuple[str, ...]
+    model: Model,
+    solver: Solver,
+    problem: Problem,
+    batch: tuple[int, ...],
+    boundary: Boundary,
+    columns: tuple[str, ...],
 ) -> Estimate:
-    batch, dtype = _batch_shape(problem), boundary.dtype(problem.examples.X)
-    resolution = float(np.finfo(float_type(problem.examples.X)).eps)
-    problem = boundary.local(problem)
-    X, y, *others = problem.examples
-    problem = Problem(Examples(X, as_responses(model.likelihood, y), *others), *problem[1:])
+    """Fit where the data are. Raise for bad data, or for a single fit that fails."""
+    if not (names := ("intercept",) * model.intercept + columns):
+        raise ValueError("X has no columns and intercept is false, so there is nothing to fit")
+    dtype = boundary.dtype(problem.X)
+    resolution = float(np.finfo(float_type(problem.X)).eps)
 
     def require_sound() -> None:
+        gaps.require_no_gaps(problem, columns)
         require_valid(model, problem)
-        tables.require_finite_columns(X, names[int(model.intercept) :])
+        tables.require_finite_columns(problem.X, columns)
 
+    if boundary.traced:
+        require_sound()  # whatever is known
     if not boundary.on_host:
+        estimate = driver.fit_in_place(model, solver, problem, resolution, batch, dtype)
+        if boundary.traced or not np.any(has_failed(estimate.status)):
+            return estimate
         require_sound()
-        in_place = ladder.fit_in_place(model, solver, problem, resolution, batch, dtype)
-        if batch or boundary.traced or not has_failed(in_place.status[0]):
-            return in_place.estimate(batch, dtype)
+        if batch:
+            return estimate
         problem = jax.tree.map(np.asarray, problem)  # only the host can say why it failed
-    table = ladder.climb(model, solver, problem, resolution, batch)
-    if table.status.any():  # compiled code checks the data, so sound ones need no second look
+    found = driver.fit_on_host(model, solver, problem, resolution, batch)
+    status = found.estimate.status
+    if status.any():  # compiled code checks the data, so sound ones need no second look
         require_sound()
-        if not batch and has_failed(status := Status(table.status[0])):
-            raise explain(model, solver, problem.examples, status, table.note[0] > 0, names)
-    return table.estimate(batch, dtype)
+        if not batch and has_failed(status[0]):
+            raise explain(model, solver, problem, Status(status[0]), found.collinear[0], names)
+    return reported(found.estimate, batch, dtype)

@@ -4,38 +4,42 @@ import math
 from collections.abc import Iterator
 from functools import reduce
 from operator import and_
+from typing import Any
 
-import jax
-import jax.numpy as jnp
-
-from jaxml._core.arrays import AnyArray
-from jaxml._core.checks import require
-from jaxml.models.glm.objective import Model, Problem
+from jaxml._core.checks import Rule, require
+from jaxml.models.glm.families import Outcomes
+from jaxml.models.glm.problem import Model, Problem
 
 
-def _rules(model: Model, problem: Problem) -> Iterator[tuple[AnyArray, str, AnyArray | float, str]]:
-    """Which values are valid, then the argument's name, its values and the rule. X comes apart."""
-    (_, y, w, offset, _), l2, cost, dispersion = problem
+def _rules(model: Model, problem: Problem) -> Iterator[Rule]:
+    """Yield the rules for each argument but X, which is large and so is checked apart."""
     distribution = model.likelihood.distribution
-    (low, high), ends = distribution.support, "()" if distribution.open_support else "[]"
-    rule = f"{distribution.name} outcomes must be finite and in {ends[0]}{low}, {high}{ends[1]}"
-    hint = "; give each as a share, with its trials as weights" * (distribution.name == "binomial")
-    yield distribution.supports(y), "y", y, rule + hint
-    yield (w >= 0) & (w < math.inf), "weights", w, "weights must be finite and not negative"
-    yield w.any(-1), "the sum of weights", 0, "some example must have weight"
-    yield abs(offset) < math.inf, "offset", offset, "remove or fill in missing and infinite values"
-    yield (l2 >= 0) & (l2 < math.inf), "l2", l2, "it must be finite and not negative"
-    yield (cost > 0) & (cost < math.inf), "cost", cost, "it must be finite and positive"
-    allowed = dispersion >= 0 if model.likelihood.has_alpha else dispersion > 0
-    allowed &= dispersion < math.inf
-    yield allowed, "dispersion", dispersion, "it must be finite and positive"
+    low, high = distribution.support
+    opening, closing = "()" if distribution.open_support else "[]"
+    remedy = f"{distribution.name} outcomes must be finite and in {opening}{low}, {high}{closing}"
+    if distribution.outcomes is Outcomes.SHARES:
+        remedy += "; give each as a share, with its trials as weights"
+    yield Rule(distribution.supports(problem.y), "y", problem.y, remedy)
+    yield Rule(abs(problem.offset) < math.inf, "offset", problem.offset, "it must be finite")
+    if problem.clusters is not None:
+        yield Rule(problem.clusters >= 0, "clusters", math.nan, "each example needs a label")
+    for name, values in (("weights", problem.weights), ("l2", problem.l2)):
+        is_allowed = (values >= 0) & (values < math.inf)
+        yield Rule(is_allowed, name, values, "it must be finite and not negative")
+    for name, values in (("cost", problem.cost), ("dispersion", problem.dispersion)):
+        may_be_zero = name == "dispersion" and distribution.has_alpha
+        is_allowed = (values >= 0 if may_be_zero else values > 0) & (values < math.inf)
+        yield Rule(is_allowed, name, values, "it must be finite and positive")
 
 
 def require_valid(model: Model, problem: Problem) -> None:
+    """Raise at the first value, outside X, that breaks a rule."""
     for rule in _rules(model, problem):
         require(*rule)
 
 
-def is_valid(model: Model, problem: Problem[jax.Array]) -> jax.Array:
-    finite = jnp.isfinite(problem.examples.X).all(-1)
-    return jnp.all(reduce(and_, (rule[0] for rule in _rules(model, problem)), finite))
+def is_valid(model: Model, problem: Problem) -> Any:
+    """Say whether one member keeps every rule, has a finite X, and has some weight."""
+    has_finite_row = (abs(problem.X) < math.inf).all(-1)
+    is_valid_example = reduce(and_, (rule.valid for rule in _rules(model, problem)), has_finite_row)
+    return is_valid_example.all() & problem.weights.any()

@@ -1,4 +1,4 @@
-"""Is there a direction along which the likelihood rises for ever?
+"""Separation: a direction along which the likelihood rises for ever.
 
 Newton's iterates usually point along one, which is quick to verify. A linear program decides the
 rest, and names the columns.
@@ -12,7 +12,7 @@ from jax import Array
 
 from jaxml._core.arrays import Kind, gram, matmul
 from jaxml._core.linalg import inverse_root
-from jaxml.models.glm.objective import Examples, Model
+from jaxml.models.glm.problem import Model, Problem
 
 _BATCH = 1000  # constraints added at a time
 _SLACK = 1e-9  # by which a constraint may fail; the solver is held to a tenth of it
@@ -25,26 +25,33 @@ _ROUNDINGS = 32  # a proof holds for some X within this many rounding errors of 
 
 
 class Separation(NamedTuple):
+    """What the linear programs found."""
+
     columns: np.ndarray  # of X
     complete: bool  # all examples are predicted with certainty, rather than some
 
 
 def sides(model: Model, y: Kind) -> Kind:
-    """+1 where the likelihood rises as η → ∞, -1 where it does as η → -∞, and 0 elsewhere."""
-    (low, high), ends = model.likelihood.link.limits, model.likelihood.distribution.support
+    """Return +1 where the likelihood rises as η → ∞, -1 where it does as η → -∞, or else 0."""
+    low, high = model.likelihood.link.limits
+    ends = model.likelihood.distribution.support
     return ((y == high) & (high in ends)).astype(np.int8) - ((y == low) & (low in ends))
 
 
-def separates(model: Model, rows: Examples[Array], heading: Array) -> Array:
-    """Does a direction close to `heading`, which holds coefficients of X, prove separation?"""
-    first, present, side = int(model.intercept), rows.weights > 0, sides(model, rows.y)
-    X = jnp.pad(rows.X, ((0, 0), (first, 0)), constant_values=1) * present[:, None]
-    eps, margin = jnp.finfo(X.dtype).eps, side * matmul(X, heading)
+def separates(model: Model, problem: Problem[Array], heading: Array) -> Array:
+    """Say whether a direction close to `heading`, coefficients of [1, X], proves separation."""
+    first = int(model.intercept)
+    present = problem.weights > 0
+    side = sides(model, problem.y)
+    X = jnp.pad(problem.X, ((0, 0), (first, 0)), constant_values=1) * present[:, None]
+    eps = jnp.finfo(X.dtype).eps
+    margin = side * matmul(X, heading)
     finite = present & ~(margin > _CERTAIN) & jnp.any(present & ~(margin > 0))
 
     # Take out whatever moves the examples that stay finite, working on centred columns.
     centre = (X.sum(0) / present.sum() * first).at[0].set(0)
-    Z, d = (X - centre) * present[:, None], heading.at[0].add(jnp.sum(centre * heading))
+    Z = (X - centre) * present[:, None]
+    d = heading.at[0].add(jnp.sum(centre * heading))
     root = inverse_root(gram(Z, finite) + jnp.diag(eps**_RIDGE * (Z**2).sum(0)))
     for _ in range(3):
         d -= matmul(matmul(root, matmul(finite * matmul(Z, d), Z)), root)
@@ -53,13 +60,17 @@ def separates(model: Model, rows: Examples[Array], heading: Array) -> Array:
     d = jnp.where(effect > eps**0.5 * effect.max(), d, 0)  # the rest is rounding
 
     # However d was found, this is the proof: no example gets worse, and some get better.
-    change, rounding = matmul(X, d), _ROUNDINGS * eps * matmul(abs(X), abs(d))
+    change = matmul(X, d)
+    rounding = _ROUNDINGS * eps * matmul(abs(X), abs(d))
     better = side * change > rounding
     return jnp.any(better) & jnp.all(better | (abs(change) <= rounding))
 
 
-def find_separation(model: Model, rows: Examples[np.ndarray]) -> Separation | None:
-    X, side = np.asarray(rows.X[rows.weights > 0], float), sides(model, rows.y[rows.weights > 0])
+def find_separation(model: Model, problem: Problem[np.ndarray]) -> Separation | None:
+    """Decide by linear programs whether one member is separated, and by which few columns."""
+    present = problem.weights > 0
+    X = np.asarray(problem.X[present], float)
+    side = sides(model, problem.y[present])
     if not side.any():
         return None
     X = X - np.median(X, 0) * model.intercept
@@ -72,7 +83,8 @@ def find_separation(model: Model, rows: Examples[np.ndarray]) -> Separation | No
     if direction is None:
         return None
     strict = _direction(Z, side == 0, price, margin=1) if side.all() else None
-    size, first = abs(direction if strict is None else strict), int(model.intercept)
+    size = abs(direction if strict is None else strict)
+    first = int(model.intercept)
     used = size > _UNUSED * size[first:].max(initial=0)
     used[:first] = True
     for column in first + np.argsort(size[first:]) if used.sum() <= _PRUNED else ():
@@ -86,7 +98,7 @@ def find_separation(model: Model, rows: Examples[np.ndarray]) -> Separation | No
 def _direction(
     Z: np.ndarray, level: np.ndarray, price: np.ndarray, margin: float
 ) -> np.ndarray | None:
-    """The sparsest d with z·d ≥ margin (z·d = 0 on `level` rows) and a mean z·d of 1 or more."""
+    """Find the sparsest d with z·d ≥ margin (= 0 on `level` rows) and a mean z·d of 1 or more."""
     from scipy.optimize import linprog
 
     active = np.arange(0, len(Z), max(len(Z) // _BATCH, 1))

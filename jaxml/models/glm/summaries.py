@@ -1,16 +1,40 @@
-"""A fitted GLM as text, and a batch as a table."""
+"""A fitted GLM as text, and as data frames."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from jaxml.models.glm.result import GLM
+from jaxml.models.glm.wald import Fitted
 
 _SCORES = "dispersion", "log_likelihood", "deviance", "null_deviance", "aic", "bic", "message"
 
 
-def of_all(fit: "GLM") -> Any:
+def _tests(fit: Fitted, level: float) -> dict[str, np.ndarray]:
+    """Return the columns of a table of coefficients, with the members end to end."""
+    interval = fit.conf_int(level)
+    columns = {
+        "estimate": fit.params,
+        "stderr": fit.stderr,
+        "statistic": fit.statistics,
+        "pvalue": fit.pvalues,
+        "lower": interval[..., 0],
+        "upper": interval[..., 1],
+    }
+    return {name: np.asarray(values).ravel() for name, values in columns.items()}
+
+
+def coefficients(fit: Fitted, level: float) -> Any:
+    """Return a data frame with a row for each coefficient of each member."""
+    import pandas as pd
+
+    index = pd.Index(fit.names)
+    if fit.status.ndim:
+        index = pd.MultiIndex.from_product([*map(range, fit.status.shape), fit.names])
+    return pd.DataFrame(_tests(fit, level), index)
+
+
+def members(fit: Fitted) -> Any:
+    """Return a data frame with a row for each member."""
     import pandas as pd
 
     columns = [
@@ -18,7 +42,8 @@ def of_all(fit: "GLM") -> Any:
         for suffix, values in (("", fit.params), (" stderr", fit.stderr), (" p", fit.pvalues))
         for k, name in enumerate(fit.names)
     ]
-    columns += [(name, np.ravel(getattr(fit, name))) for name in _SCORES]
+    scores = (*_SCORES, "dropped") if fit.dropped.any() else _SCORES
+    columns += [(name, np.ravel(getattr(fit, name))) for name in scores]
     table = pd.DataFrame(dict(enumerate(values for _, values in columns)))
     table.columns = [name for name, _ in columns]  # a user's column may be called "aic" too
     if fit.status.ndim > 1:
@@ -26,13 +51,13 @@ def of_all(fit: "GLM") -> Any:
     return table
 
 
-def of_one(fit: "GLM", level: float) -> str:
+def text(fit: Fitted, level: float) -> str:
+    """Describe a single fit."""
     from tabulate import tabulate
 
-    statistic, tail = "t" if fit.uses_t else "z", 100 * (1 - level) / 2
-    with np.errstate(divide="ignore", invalid="ignore"):
-        ratio = fit.params / fit.stderr
-    columns = fit.params, fit.stderr, ratio, fit.pvalues, *fit.conf_int(level).T
+    statistic = "t" if fit.uses_t else "z"
+    tail = 100 * (1 - level) / 2
+    columns = _tests(fit, level).values()
     error = "std. error" if fit.model.errors == "model" else f"{fit.model.errors} error"
     table = tabulate(
         zip(fit.names, *(column.tolist() for column in columns), strict=True),
@@ -52,16 +77,22 @@ def of_one(fit: "GLM", level: float) -> str:
         f"log-likelihood {fit.log_likelihood:.6g}, AIC {fit.aic:.6g}, BIC {fit.bic:.6g}, dispersion"
         f" {fit.dispersion:.6g}",
     ]
+    if fit.dropped:
+        rows = (
+            "1 row with a gap was" if fit.dropped == 1 else f"{fit.dropped:,} rows with gaps were"
+        )
+        lines.append(f"{rows} left out.")
     return "\n".join(lines + (_notes(fit) if np.isfinite(fit.params).all() else []))
 
 
-def _notes(fit: "GLM") -> list[str]:
+def _notes(fit: Fitted) -> list[str]:
     if np.isnan(fit.dispersion):
         return [
             "There are no standard errors: the fit passes through the data, and leaves no degrees"
             " of freedom to estimate the noise. Use fewer columns, or a larger l2."
         ]
-    notes, effective = [], fit.count - fit.freedom
+    notes = []
+    effective = fit.count - fit.freedom
     if effective < len(fit.names) - 0.005:
         notes.append(
             f"The penalty leaves {effective:.3g} effective parameters. The errors allow for its"

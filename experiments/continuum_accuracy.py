@@ -12,6 +12,7 @@ import qfa
 import suzuki
 from jaxml import Spectra, plots, quasar, read_spectra, smooth
 from jaxml.quasar.binning import resampled
+from jaxml.quasar.continuum.curves import smoothed_pairs
 from study import Result, main
 from train_bundled_model import DATA, training_set
 
@@ -39,7 +40,7 @@ def on_suzuki_mocks(count: int = 2000) -> dict[str, Any]:
         truth = resampled(spectra, continua, at)
         numbers[f"Suzuki, {mode}: error (%)"] = _score(prediction.continuum, truth)
         numbers[f"Suzuki, {mode}: coverage, half-width (%)"] = _interval(prediction, truth)
-    for bluest in (1030, 1216, 1300):
+    for bluest in (1030, 1216):
         theirs = qfa.continua(DATA / "qfa/model_parameters.npz", spectra, at, bluest)
         numbers[f"Suzuki, QFA from {bluest} Å on: error (%)"] = _score(theirs, truth)
     return numbers
@@ -58,7 +59,7 @@ def on_simulated_spectra() -> tuple[dict[str, Any], Any]:
     for method in ("ridge", "knn", "mean"):
         model = quasar.fit_continuum(train, method, predict=(1150, 1199))
         curves[method] = model.predict(test).continuum
-    known, new = map(model.preparation.curves, (train, test))
+    known, new = (smoothed_pairs(model.preparation, some) for some in (train, test))
     peer = RidgeCV(np.logspace(-3, 4, 29)).fit(known.inputs, known.targets)
     curves["scikit-learn ridge"] = peer.predict(new.inputs) * new.scale[:, None]
 
@@ -90,7 +91,9 @@ def on_boss_quasars(known: Spectra) -> dict[str, Any]:
         ratio = forest.value / np.exp(-quasar.becker_2013(one.wavelength / 1215.67 - 1))
         ratios.append(ratio[np.isfinite(ratio)])
         # The forest has no ground truth, but 1220-1280 Å is barely absorbed.
-        red = model.adjusted(predict=(1220, 1280)).predict(one, use_forest=False)
+        red = model.adjusted(predict=(1220, 1280), given=(1300, 1599)).predict(
+            one, use_forest=False
+        )
         rest = one.rest_wavelength
         weights = one.weights * (abs(rest - 1250) <= 30)
         misses.append(red.continuum / smooth(rest, one.flux, 5, weights=weights, at=red.wavelength))
@@ -117,6 +120,17 @@ def flags_and_outliers(known: Spectra) -> dict[str, Any]:
     for error in (-0.4, 0.4):
         wrong = model.predict(replace(known, redshift=known.redshift + error)).flags
         numbers[f"flags: of redshifts off by {error} (%)"] = 100 * np.mean(wrong != "")
+
+    unitless = replace(known, flux_unit=None)
+    throughput = np.exp(-(((known.wavelength - 6500) / 3000) ** 2))
+    for name, factor in (
+        ("f_λ", 1),
+        ("f_ν", known.wavelength**2),
+        ("counts", known.wavelength**2 * throughput),
+    ):
+        seen = replace(unitless, flux=known.flux * factor, weights=known.weights / factor**2)
+        found = ["not flux-calibrated" in flags for flags in model.predict(seen).flags]
+        numbers[f"not flux-calibrated: {name} with no unit (%)"] = 100 * np.mean(found)
 
     before, moves = model.predict(known), []
     for place in (1120, 1240, 1450, 1598):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from jaxml import Spectra, quasar, read_spectra
 from jaxml.io.spectra import stack
-from jaxml.quasar.model import BUNDLED
+from jaxml.quasar.continuum.model import BUNDLED
 
 DATA = Path(os.environ.get("JAXML_DATA", "data"))
 LOWEST_REDSHIFT = 2.0  # below it, a spectrum ends before Lyman α

@@ -1,11 +1,12 @@
 from . import hand_derived as hand_derived
+from . import io as io
 from . import losses as losses
 from . import plots as plots
 from . import quasar as quasar
 from ._core.checks import FitError as FitError
 from .derivatives import check_derivatives as check_derivatives
 from .features import polynomial_features as polynomial_features
-from .io.reading import read_spectra as read_spectra
+from .io.inputs import read_spectra as read_spectra
 from .io.spectra import Spectra as Spectra
 from .links import Link as Link
 from .models.functional import fit_functional as fit_functional

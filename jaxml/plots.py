@@ -10,8 +10,8 @@ from scipy.ndimage import median_filter
 
 from jaxml.io.spectra import Spectra
 from jaxml.quasar.binning import Window, binned
+from jaxml.quasar.continuum.prediction import Prediction
 from jaxml.quasar.forest import becker_2013
-from jaxml.quasar.prediction import Prediction
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLORS = BLUE, RED, GREEN, PINK, ORANGE, SKY = (

@@ -6,9 +6,10 @@ from numpy.testing import assert_allclose
 from scipy.ndimage import gaussian_filter1d
 
 from jaxml import Spectra, balanced_weights, quasar
-from jaxml.io import desi
+from jaxml.io.formats import desi
 from jaxml.quasar import binning
-from jaxml.quasar.preparation import Preparation
+from jaxml.quasar.continuum.curves import smoothed_pairs
+from jaxml.quasar.continuum.preparation import Preparation
 
 
 def dark_lines(rng, shape):
@@ -49,8 +50,13 @@ def test_the_continuum_bins_and_curves_keep_the_mean(rng):
     centres = np.arange(1010.0, 1590)
     bins = binning.binned(spectra, centres, None)
     preparation = Preparation((1040, 1199), (1300, 1590), 5, False, None, False)
-    curves = preparation.curves(spectra)
-    for averaged in (bins.flux, preparation.observed(bins, centres), curves.targets, curves.inputs):
+    curves = smoothed_pairs(preparation, spectra)
+    for averaged in (
+        bins.flux,
+        preparation.observed(spectra, centres),
+        curves.targets,
+        curves.inputs,
+    ):
         assert averaged.mean() == pytest.approx(flux.mean(), rel=0.015)
 
 

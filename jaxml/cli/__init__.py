@@ -1,9 +1,11 @@
 """The `jaxml` command. Each subcommand imports the library only when it runs."""
 
+import io
 import os
 import signal
 import sys
 import threading
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -32,9 +34,10 @@ def command() -> None:
 
 
 def run(arguments: Sequence[str] | None = None) -> int:
-    """Run a command line and return its exit status. Any complaint is one line."""
+    """Run a command line and return its exit status. Any error is one line."""
     try:
-        return command.main(arguments, "jaxml", standalone_mode=False) or 0
+        with warnings.catch_warnings():
+            return command.main(arguments, "jaxml", standalone_mode=False) or 0
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         return 2
@@ -49,7 +52,7 @@ def run(arguments: Sequence[str] | None = None) -> int:
 
 
 def _stop(number: int, _: object) -> None:
-    """Compiled code cannot be interrupted, so tidy up and leave without waiting for it."""
+    """Tidy up and leave at once, since compiled code cannot be interrupted."""
     for other in _STOP_SIGNALS:
         signal.signal(other, signal.SIG_IGN)
     scratch.abandon()
@@ -59,7 +62,12 @@ def _stop(number: int, _: object) -> None:
 
 
 def main() -> None:
-    """Only the main thread takes signals, so it is kept free, and another does the work."""
+    """Run the command in a thread, since only a free main thread can take signals."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(
+            stream, io.TextIOWrapper
+        ):  # a Windows console may lack τ, λ or an id's letters
+            stream.reconfigure(errors="backslashreplace")
     for number in _STOP_SIGNALS:
         if signal.getsignal(number) is not signal.SIG_IGN:  # as nohup leaves SIGHUP
             signal.signal(number, _stop)

@@ -1,15 +1,22 @@
 """The options of a continuum model, which several commands share."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import click
 
-from jaxml.cli.common import bandwidth_value, options, progress
+from jaxml.cli.common import bandwidth_value, options
 
-COURSE_METHODS = ("knn", "ridge", "mean")
-SETTINGS = ("method", "neighbors", "bandwidth", "normalize", "predict", "given", "level", "tau_eff")
+_SETTINGS = (
+    "method",
+    "neighbors",
+    "bandwidth",
+    "normalize",
+    "predict",
+    "given",
+    "level",
+    "tau_eff",
+)
 
 
 def _length(context: click.Context, option: click.Parameter, text: str | None) -> float | None:
@@ -24,7 +31,7 @@ def _length(context: click.Context, option: click.Parameter, text: str | None) -
 model_options: Callable[..., Any] = options(
     click.option(
         "--method",
-        type=click.Choice(["auto", "factor", *COURSE_METHODS], False),
+        type=click.Choice(["auto", "factor", "knn", "ridge", "mean"], case_sensitive=False),
         help="auto is factor, the probabilistic model; the rest are the course's.  [default: auto]",
     ),
     click.option(
@@ -43,28 +50,30 @@ model_options: Callable[..., Any] = options(
         type=(float, float),
         help="The window to predict, in rest-frame Å.  [default: what is covered of 1040 1199]",
     ),
-    click.option("--given", type=(float, float), help="The red side.  [default: 1300 1599]"),
     click.option(
-        "--level", type=click.FloatRange(0, 1, True, True), help="Of the band.  [default: 0.9]"
+        "--given",
+        type=(float, float),
+        help="The red side.  [default: 1230 1599; from 1300 for the course's]",
+    ),
+    click.option(
+        "--level",
+        type=click.FloatRange(0, 1, min_open=True, max_open=True),
+        help="Of the band.  [default: 0.9]",
     ),
     click.option(
         "--tau-eff",
         type=(float, float),
         metavar="A GAMMA",
-        help="Train with τ_eff = A (1 + z)^GAMMA, not Becker et al. (2013).",
+        help="Train with an optical depth of A (1 + z)^GAMMA, not Becker et al.'s.",
     ),
 )
 
 
-def chosen_settings(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Take the model's options out of a command's arguments; keep those that were given."""
-    return {name: value for name in SETTINGS if (value := arguments.pop(name)) is not None}
+def take_settings(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Take the model's options that were given out of a command's arguments."""
+    from jaxml.quasar.forest import PowerLaw
 
-
-def for_fitting(settings: dict[str, Any]) -> dict[str, Any]:
-    """As keyword arguments of `fit_continuum`."""
-    arguments = {**settings, "progress": partial(progress, doing="fitting")}
+    settings = {name: value for name in _SETTINGS if (value := arguments.pop(name)) is not None}
     if "tau_eff" in settings:
-        amplitude, power = settings["tau_eff"]
-        arguments["tau_eff"] = lambda z: amplitude * (1 + z) ** power
-    return arguments
+        settings["tau_eff"] = PowerLaw(*settings["tau_eff"])
+    return settings

@@ -1,1 +1,5 @@
-"""Spectra, and the files that hold them."""
+"""Spectra and their files. `formats/` has a reader for each kind of file."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

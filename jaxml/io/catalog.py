@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from jaxml.io import identifiers, quality
-from jaxml.io.catalog_files import REDSHIFTS, read_columns
-from jaxml.io.complaints import CatalogError, about
-from jaxml.io.sdss import G_PER_EBV
+from jaxml.io.catalog_files import REDSHIFTS, read_catalog
+from jaxml.io.errors import CatalogError, about
 from jaxml.io.spectra import PER_SPECTRUM, Spectra
 
 _HIGHEST = 15  # past any measured redshift, and brighter than a survey's magnitudes
@@ -20,11 +19,14 @@ _FARTHEST = 5 / 3600  # degrees between two positions of one object
 
 
 class _Index:
+    """Finds the rows that have a numeric key."""
+
     def __init__(self, keys: np.ndarray) -> None:
         """`keys` has a row for each of the catalogue's, and perhaps several keys in each."""
         places = np.flatnonzero(keys > 0)
         places = places[keys.ravel()[places].argsort(kind="stable")]
-        self.keys, self.rows = keys.ravel()[places].astype(np.int64), places // keys[0].size
+        self.keys = keys.ravel()[places].astype(np.int64)
+        self.rows = places // keys[0].size
 
     def __getitem__(self, key: Any) -> list[int]:
         if not re.fullmatch(r"\d{1,19}", str(key)) or int(key) >= 2**63:
@@ -34,6 +36,7 @@ class _Index:
 
 
 def _observation(plate: Any, mjd: Any, fibre: Any) -> Any:
+    """Pack an SDSS observation into one key, with 20 bits for each part; 0 if it is none."""
     plate, mjd, fibre = (np.asarray(part, np.int64) for part in (plate, mjd, fibre))
     return np.where(
         (plate > 0) & (fibre >= 0) & (fibre < 2**20), plate << 40 | mjd << 20 | fibre, 0
@@ -41,16 +44,20 @@ def _observation(plate: Any, mjd: Any, fibre: Any) -> Any:
 
 
 def _endings(name: str) -> list[str]:
-    """An identifier without a file's suffix, and then without each of its folders in turn."""
+    """List an identifier without a file's suffix, and then without each of its folders in turn."""
     plain = re.sub(r"(\.(fits?|fts|e?csv|tsv|txt|dat|gz|fz))+$", "", name.strip().lower())
     parts = re.split(r"[/\\]", plain)
     return ["/".join(parts[start:]) for start in range(len(parts))]
 
 
 class Catalog:
+    """A table of objects, indexed by every key that it has. `roles` says which columns to read."""
+
     def __init__(self, path: Path, roles: dict[str, str] = REDSHIFTS) -> None:
         with about(path):
-            self.path, self.columns = path, (columns := read_columns(path, roles))
+            columns, self.names = read_catalog(path, roles)
+        self.path = path
+        self.columns = columns
         self.indexes: dict[str, _Index] = {
             role: _Index(columns[role])
             for role in ("targetid", "thing_id", "catalogid")
@@ -69,7 +76,7 @@ class Catalog:
                 self.by_ending[ending].append(row)
 
     def rows(self, spectra: Spectra) -> list[list[int]]:
-        """For each spectrum: the rows for that observation or, failing those, for its object."""
+        """List each spectrum's rows: those for that observation, or else those for its object."""
         fields = (spectra.filled(name).tolist() for name in ("ids", "object_id", "ra", "dec"))
         return list(map(self._rows, *fields))
 
@@ -94,19 +101,21 @@ class Catalog:
         return rows
 
     def applied(self, spectra: Spectra, vouches: bool = True) -> Spectra:
-        """With its redshifts, positions and extinctions, for the spectra that it lists."""
+        """Give the spectra that it lists its redshifts, positions and extinctions."""
         fields = {name: spectra.filled(name).tolist() for name in PER_SPECTRUM}
         changed = {"redshift", "in_catalog"}
         for number, rows in enumerate(self.rows(spectra)):
             if (row := self._best(spectra.ids[number], rows)) is not None:
                 entry = {role: column[row].tolist() for role, column in self.columns.items()}
-                said = _said(entry) | {"veto": self._veto(entry, fields["veto"][number], vouches)}
+                veto = _veto(entry, fields["veto"][number], fields["zwarn"][number], vouches)
+                said = _said(entry) | {"veto": veto}
                 for name, value in said.items():
                     fields[name][number] = value
                 changed |= said.keys()
         return replace(spectra, **{name: fields[name] for name in changed})
 
     def _best(self, name: str, rows: list[int]) -> int | None:
+        """Choose the row that gives an object its redshift, if any does."""
         z = self.columns["redshift"]
         rows = [row for row in rows if z[row] > -1]
         if "primary" in self.columns:
@@ -122,27 +131,36 @@ class Catalog:
             )
         return rows[0]
 
-    def _veto(self, entry: dict[str, Any], own: str, vouches: bool) -> str:
-        """A catalogue of quasars vouches for what it lists. A pipeline's lists everything."""
-        if entry.get("is_quasar", 1) <= 0:
-            return "the catalogue says that it is no quasar"
-        from_pipeline = {"zwarn", "class"} <= entry.keys() and "afterburner" not in entry
-        if vouches and not from_pipeline:
-            return ""
-        status, zwarn = (int(np.nan_to_num(entry.get(role, 0))) for role in ("status", "zwarn"))
-        fibre = own if own.startswith(quality.FIBRE) else quality.fibre_veto(status)
-        return fibre or quality.redshift_veto(zwarn, entry.get("class", ""))
+
+def _veto(entry: dict[str, Any], own: str, own_zwarn: int, vouches: bool) -> str:
+    """Return a spectrum's veto, given its own and its row in a catalogue.
+
+    A catalogue of quasars vouches for the redshift and class of what it lists, but not for the
+    observation. A pipeline's catalogue lists everything, so its own columns decide.
+    """
+    status = int(np.nan_to_num(entry.get("status", 0)))
+    zwarn = int(np.nan_to_num(entry.get("zwarn", 0)))
+    # A file's own warning is about this observation, and the catalogue's may be about another.
+    listed = quality.observation_veto(status, zwarn=zwarn if own_zwarn < 0 else 0)
+    if veto := quality.despite_vouching(own) or listed:
+        return veto
+    if entry.get("is_quasar", 1) <= 0:
+        return "the catalogue says that it is no quasar"
+    from_pipeline = {"zwarn", "class"} <= entry.keys() and "afterburner" not in entry
+    if vouches and not from_pipeline:
+        return ""
+    return quality.redshift_veto(zwarn, entry.get("class", ""))
 
 
 def _said(entry: dict[str, Any]) -> dict[str, Any]:
-    """The fields of `Spectra` that a catalogue's row settles."""
+    """Return the fields of `Spectra` that a catalogue's row settles."""
     said = {
         name: entry[name]
         for name in ("redshift", "ra", "dec")
         if not np.isnan(entry.get(name, np.nan))
     }
     if np.shape(entry.get("extinction", 0)) == (5,):
-        entry = {"ebv": entry["extinction"][1] / G_PER_EBV} | entry
+        entry = {"ebv": quality.ebv_from_extinction(entry["extinction"])} | entry
     said |= {name: entry[name] for name in ("ebv", "zwarn") if entry.get(name, -1) >= 0}
     things = [
         entry[role] for role in ("targetid", "thing_id", "catalogid") if entry.get(role, 0) > 0

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from jaxml._core.arrays import float_type
-from jaxml.io.reading import about
+from jaxml.io.errors import about
 
 _SLAB = 2**22  # entries
 
@@ -27,8 +27,10 @@ class CurveFiles:
     """The files of a grid, of values shaped (..., n), and perhaps of weights."""
 
     def __init__(self, x: Path, y: Path, weights: Path | None) -> None:
-        self.paths, values = (x, y, weights), _mapped(y)
-        self.shape, self.dtype = values.shape, float_type(values)
+        values = _mapped(y)
+        self.paths = x, y, weights
+        self.shape = values.shape
+        self.dtype = float_type(values)
         self.count = math.prod(values.shape[:-1])
         if values.ndim == 0 or values.size == 0:
             raise ValueError(f"{y}: the array has shape {self.shape}, so it holds no curves")
@@ -40,11 +42,12 @@ class CurveFiles:
                 )
 
     def slabs(self) -> list[range]:
+        """Divide the curves into runs that fit in memory."""
         size = max(_SLAB // self.shape[-1], 1)
         return [range(self.count)[start : start + size] for start in range(0, self.count, size)]
 
     def read(self, rows: range) -> list[Any]:
-        """x, y and weights for those curves, counting through the leading axes.
+        """Read x, y and the weights of those curves, counting through the leading axes.
 
         Each file is mapped afresh, so that the pages already read leave this process's memory.
         """

@@ -1,4 +1,4 @@
-"""`read_spectra`, and the reader beneath it, which can also go a batch at a time."""
+"""Read many files as one run: all at once, or a batch at a time."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -8,62 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from jaxml._core.checks import choose
+from jaxml.io import formats, quality
 from jaxml.io.catalog import Catalog
-from jaxml.io.columns import UNCERTAINTIES
-from jaxml.io.complaints import CatalogError, PathLike, about
-from jaxml.io.finding import find_files, redshifts_beside
-from jaxml.io.fits import read_fits
-from jaxml.io.fits_files import is_fits
-from jaxml.io.from_specutils import HasFlux, from_specutils, is_spectrum
+from jaxml.io.errors import CatalogError, about
 from jaxml.io.identifiers import file_labels
+from jaxml.io.neighbours import redshifts_beside
+from jaxml.io.source import Hints, Source
 from jaxml.io.spectra import Spectra, stack
-from jaxml.io.tables import LAYOUTS, read_table
 
-_BATCH_PIXELS = 2**21
-
-
-def read_spectra(
-    paths: PathLike | HasFlux | Iterable[PathLike | HasFlux],
-    *,
-    catalog: PathLike | None = None,
-    layout: str | None = None,
-    uncertainty: str | None = None,
-    skip_bad: bool = False,
-) -> Spectra:
-    """Read the surveys' files, FITS tables and images, and text into one batch, without resampling.
-
-    Args:
-        paths: Files, folders or glob patterns; or specutils `Spectrum` objects.
-        catalog: A FITS or CSV table whose redshifts replace the files' own.
-        layout: "rows" (wavelengths first, then a spectrum per row) or "columns", for text tables
-            that could be either.
-        uncertainty: "error", "ivar" or "none": what a table's unnamed third column holds. "none"
-            also drops the errors that any file names.
-        skip_bad: Pass over unreadable files, and list them in `.skipped`.
-
-    Raises:
-        ValueError: Naming the file, the place and the cause.
-
-    Example:
-        >>> _ = Path("quasar.csv").write_text("wavelength (nm),flux\\n400,1.5\\n401,2.5")
-        >>> read_spectra("quasar.csv").wavelength
-        array([4000., 4010.])
-    """
-    if isinstance(paths, str) or is_spectrum(paths) or not isinstance(paths, Iterable):
-        given: list[Any] = [paths]
-    else:
-        given = list(paths)
-    reader = Reader(Catalog(Path(catalog)) if catalog else None, layout, uncertainty, skip_bad)
-    if given and all(map(is_spectrum, given)):
-        parts = [from_specutils(one, str(number)) for number, one in enumerate(given, 1)]
-        spectra = stack(
-            [reader.accepted(f"spectrum {p.ids[0]}", reader.described(p)) for p in parts]
-        )
-    else:
-        spectra = reader.read(find_files(given, [catalog] if catalog else []))
-    reader.require_matches()
-    return spectra
+_BATCH_PIXELS = 2**21  # 16 MB of flux
 
 
 @dataclass
@@ -71,78 +24,84 @@ class Reader:
     """It remembers what it has read, so as to hold all of one run's files to the same rules."""
 
     catalog: Catalog | None = None
-    layout: str | None = None
-    uncertainty: str | None = None
+    redshift: float | None = None
+    hints: Hints = field(default_factory=Hints)
     skip_bad: bool = False
     vetoes: bool = True
     progress: Callable[[Any], Iterable[Any]] = iter
     wanted: Callable[[Spectra], np.ndarray] | None = None  # others' pixels need not be read
 
-    skipped: list[str] = field(default_factory=list)
-    count: int = 0
-    matched: int = 0  # by the catalogue
-    all_rows: bool = True  # every file had a spectrum in each row
-    labelled: bool = False  # some such file had a column of names
-    _first_id: str = ""
-    _by_noise: dict[bool, Any] = field(default_factory=dict)  # a file with errors, and one without
-    _first_rows: tuple[Path, np.ndarray] | None = None
-
     def __post_init__(self) -> None:
-        for name, options in (("layout", LAYOUTS), ("uncertainty", UNCERTAINTIES)):
-            if (value := getattr(self, name)) is not None:
-                choose(name, value, dict.fromkeys(options))
+        self.skipped: list[str] = []
+        self.count = 0
+        self.matched = 0  # by the catalogue
+        self.all_rows = True  # every file was text with a spectrum in each row
+        self.labelled = False  # some such file had a column of names
+        self._first_id = ""
+        self._by_noise: dict[bool, Any] = {}  # a file with errors, and one without
+        self._first_rows: tuple[Path, np.ndarray] | None = None
+
+    def afresh(self, **changes: Any) -> "Reader":
+        """Return a reader with these settings, and no memory of what this one has read."""
+        return replace(self, **changes)
 
     def read(self, files: list[Path]) -> Spectra:
-        return replace(stack(list(self._parts(files))), skipped=tuple(self.skipped))
+        """Read all the files into one batch."""
+        return replace(stack(list(self._all_parts(files))), skipped=tuple(self.skipped))
 
     def batches(self, files: list[Path]) -> Iterator[Spectra]:
-        """Each of a bounded size, however large the files are and however many."""
-        return in_batches(self._parts(files))
+        """Yield batches of a bounded size, however large the files are and however many."""
+        return in_batches(self._all_parts(files))
 
-    def _parts(self, files: list[Path]) -> Iterator[Spectra]:
-        before, self._by_noise = self.count, {}
+    def _all_parts(self, files: list[Path]) -> Iterator[Spectra]:
+        before = self.count
+        self._by_noise = {}
         yield from self.parts(dict(zip(files, file_labels(files), strict=True)))
         if self.count == before:
             cause = f"the first is {self.skipped[0]}" if self.skipped else "they hold no targets"
             raise ValueError(f"no file could be read; {cause}")
 
     def parts(self, labels: Mapping[Path, str]) -> Iterator[Spectra]:
-        """From each file, whose label serves if its spectra have no ids."""
+        """Yield the spectra of each file. Its label serves if they have no ids."""
         for path in self.progress(labels):
-            for spectra in self._unless_bad(path, labels[path]):
+            for spectra, source in self._unless_bad(path, labels[path]):
+                self.all_rows &= source.has_rows
+                self.labelled |= source.has_names
+                if source.has_rows:
+                    self._require_one_grid(path, spectra.wavelength)
                 yield self.accepted(path, spectra)
 
-    def _unless_bad(self, path: Path, label: str) -> Iterator[Spectra]:
+    def _unless_bad(self, path: Path, label: str) -> Iterator[tuple[Spectra, Source]]:
+        describe = partial(self.described, pipeline=redshifts_beside(path))
         try:
-            with about(path):
-                if is_fits(path):
-                    describe = partial(self.described, beside=redshifts_beside(path))
-                    yield from read_fits(path, self.uncertainty, label, describe, self.wanted)
-                    self.all_rows = False
-                    return
-                spectra, layout, labelled = read_table(path, self.layout, self.uncertainty, label)
+            with (
+                about(path),
+                Source.opened(path, label, self.hints, describe, self.wanted) as source,
+            ):
+                for spectra in formats.read(source):
+                    yield spectra if source.is_described else describe(spectra), source
         except ValueError as error:
             if not self.skip_bad or isinstance(error, CatalogError):
                 raise
             self.skipped.append(str(error))
-            return
-        self.all_rows, self.labelled = self.all_rows and layout == "rows", self.labelled or labelled
-        if layout == "rows":
-            self._require_one_grid(path, spectra.wavelength)
-        yield self.described(spectra)
 
-    def described(self, spectra: Spectra, beside: Path | None = None) -> Spectra:
-        """By the pipeline's file beside them, and then by the catalogue."""
-        if beside is not None:
-            spectra = Catalog(beside).applied(spectra, vouches=False)
+    def described(self, spectra: Spectra, pipeline: Path | None = None) -> Spectra:
+        """Add what the pipeline's file of redshifts says, and then what the user does."""
+        if pipeline is not None:
+            spectra = Catalog(pipeline).applied(spectra, vouches=False)
             if not spectra.in_catalog.any():
-                raise ValueError(f"{beside} has a redshift for none of its targets")
+                raise ValueError(f"{pipeline} has a redshift for none of its targets")
             spectra = replace(spectra, in_catalog=None)
-        spectra = self.catalog.applied(spectra) if self.catalog else spectra
+        if self.catalog:
+            spectra = self.catalog.applied(spectra)
+        if self.redshift is not None:
+            vetoes = list(map(quality.despite_vouching, spectra.filled("veto")))
+            spectra = replace(spectra, redshift=self.redshift, veto=vetoes)
         return spectra if self.vetoes else replace(spectra, veto=None)
 
     def accepted(self, source: Any, spectra: Spectra) -> Spectra:
-        if self.uncertainty == "none" and spectra.weights is not None:
+        """Count some spectra, if they can join those that were read before."""
+        if self.hints.uncertainty == "none" and spectra.weights is not None:
             flux = np.where(spectra.present, spectra.flux, np.nan)  # bad pixels stay masked
             spectra = replace(spectra, flux=flux, weights=None)
         self._by_noise.setdefault(spectra.weights is None, source)
@@ -152,13 +111,16 @@ class Reader:
                 " them separately"
             )
         self.count += len(spectra)
+        if self.redshift is not None and self.count > 1:
+            raise ValueError("a redshift is for one spectrum; give several theirs in a catalogue")
         self.matched += int(spectra.filled("in_catalog").sum())
         self._first_id = self._first_id or spectra.ids[0]
         return spectra
 
     def _require_one_grid(self, path: Path, ours: np.ndarray) -> None:
         """Tables with a spectrum per row come from one pipeline, so two grids are a mistake."""
-        first, theirs = self._first_rows = self._first_rows or (path, ours)
+        self._first_rows = self._first_rows or (path, ours)
+        first, theirs = self._first_rows
         if len(ours) != len(theirs):
             cause = f"it has {len(ours)} wavelengths, not {len(theirs)}"
         elif (differs := ours != theirs).any():
@@ -168,6 +130,7 @@ class Reader:
         raise ValueError(f"{path}: its wavelength grid does not match that of {first}: {cause}")
 
     def require_matches(self) -> None:
+        """Raise if there is a catalogue, and it lists none of the spectra."""
         if self.catalog and self.count and not self.matched:
             keys = ("id", "targetid", "thing_id", "catalogid", "plate")
             key = next(key for key in keys if key in self.catalog.columns)
@@ -176,20 +139,32 @@ class Reader:
                 f" {self._first_id}; its own first {key} is {self.catalog.columns[key][0]}"
             )
 
+    def remarks(self) -> list[str]:
+        """Say how many spectra the catalogue has matched."""
+        if not self.catalog:
+            return []
+        return [f"{self.catalog.path} matched {self.matched} of {self.count} spectra"]
+
 
 def in_batches(parts: Iterable[Spectra]) -> Iterator[Spectra]:
+    """Join small parts and split large ones, to batches of a bounded number of pixels."""
     waiting: list[Spectra] = []
     count = longest = 0
-    for part in parts:
-        step = max(_BATCH_PIXELS // part.flux.shape[1], 1)
-        for piece in (
-            [part] if len(part) <= step else (part[k : k + step] for k in range(0, len(part), step))
-        ):
-            longest = max(longest, piece.flux.shape[1])
-            if waiting and (count + len(piece)) * longest > _BATCH_PIXELS:
-                yield stack(waiting)
-                waiting, count, longest = [], 0, piece.flux.shape[1]
-            waiting.append(piece)
-            count += len(piece)
+    for piece in (piece for part in parts for piece in _pieces(part)):
+        length = piece.flux.shape[1]
+        if waiting and (count + len(piece)) * max(longest, length) > _BATCH_PIXELS:
+            yield stack(waiting)
+            waiting = []
+            count = longest = 0
+        waiting.append(piece)
+        count += len(piece)
+        longest = max(longest, length)
     if waiting:
         yield stack(waiting)
+
+
+def _pieces(part: Spectra) -> Iterable[Spectra]:
+    rows = max(_BATCH_PIXELS // part.flux.shape[1], 1)
+    if len(part) <= rows:
+        return [part]
+    return (part[start : start + rows] for start in range(0, len(part), rows))

@@ -25,7 +25,9 @@ PER_SPECTRUM: dict[str, Any] = {
     "zwarn": -1,
     "veto": "",
     "in_catalog": False,
+    "in_air": False,
 }
+_OPAQUE = 2000  # Å; air lets nothing shorter through, so those wavelengths are always in vacuum
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,11 +48,12 @@ class Spectra:
     Attributes:
         object_id: What repeated observations share: a THING_ID, CATALOGID or TARGETID.
         ra, dec: In degrees.
-        ebv: The Galactic E(B-V) that reddens the flux.
+        ebv: The Galactic E(B-V), on the scale of Schlegel et al. (1998), as the surveys give it.
         flux_unit: As the file or the quantity gives it.
         zwarn: The pipeline's warning bits for the redshift; -1 if unknown.
         veto: Why the survey's own analyses would leave it out. It then gets no continuum.
         in_catalog: Whether the catalogue gave its redshift.
+        in_air: Whether its wavelengths are in air. They are converted before any redshift.
 
     Example:
         >>> Spectra([4000, 4004], [[1, 2], [3, 4]], redshift=[1, 3])[1].rest_wavelength
@@ -71,6 +74,7 @@ class Spectra:
     zwarn: ArrayOrNone = None
     veto: ArrayOrNone = None
     in_catalog: ArrayOrNone = None
+    in_air: ArrayOrNone = None
 
     if TYPE_CHECKING:  # it takes more than it holds
 
@@ -125,22 +129,44 @@ class Spectra:
         picked = {name: a[rows] for name in names if (a := getattr(self, name)) is not None}
         return replace(self, skipped=(), **picked)
 
+    def without_pixels(self) -> "Spectra":
+        """Return what is known of each spectrum, with one placeholder for its pixels."""
+        return replace(self, wavelength=np.ones(1), flux=np.zeros((len(self), 1)), weights=None)
+
     def filled(self, name: str) -> np.ndarray:
-        """A field with an entry for each spectrum, even if it is None."""
+        """Return a field with an entry for each spectrum, even if it is None."""
         values = getattr(self, name)
         return np.full(len(self), PER_SPECTRUM[name]) if values is None else values
 
     @property
+    def vacuum_wavelength(self) -> np.ndarray:
+        """The wavelengths in vacuum, in Å."""
+        in_air = self.filled("in_air")
+        if not in_air.any():
+            return self.wavelength
+        converted = self.wavelength * _index_of_air(self.wavelength)
+        return converted if in_air.all() else np.where(in_air[:, None], converted, self.wavelength)
+
+    @property
     def rest_wavelength(self) -> np.ndarray:
+        """The rest-frame wavelengths, in Å. With no redshifts they are as given."""
         if self.redshift is None:
             return self.wavelength
-        return self.wavelength / (1 + self.redshift[:, None])
+        return self.vacuum_wavelength / (1 + self.redshift[:, None])
 
     @property
     def present(self) -> np.ndarray:
         """Which pixels hold data."""
         present = np.isfinite(self.flux) & np.isfinite(self.wavelength)
         return present if self.weights is None else present & (self.weights > 0)
+
+
+def _index_of_air(wavelength: np.ndarray) -> np.ndarray:
+    """Return standard air's refractive index at wavelengths in air, by the formula of VALD."""
+    s2 = (1e4 / np.maximum(wavelength, _OPAQUE)) ** 2
+    excess = 8.336624212083e-5 + 2.408926869968e-2 / (130.1065924522 - s2)
+    excess += 1.599740894897e-4 / (38.92568793293 - s2)
+    return np.where(wavelength > _OPAQUE, 1 + excess, 1)
 
 
 def _floats(name: str, value: ArrayLike) -> np.ndarray:
@@ -170,33 +196,37 @@ def _per_spectrum(name: str, value: ArrayLike, count: int) -> np.ndarray:
 
 
 def good_weights(flux: np.ndarray, ivar: np.ndarray, mask: np.ndarray | int = 0) -> np.ndarray:
-    """In float64, and zero wherever the flux or its weight is unusable, or the mask is set."""
+    """Return weights in float64, with zero where the flux or weight is unusable, or a mask set."""
     good = np.isfinite(flux) & (ivar > 0) & (ivar < np.inf) & (mask == 0)
     return np.where(good, ivar, 0).astype(float)
 
 
 def inverse_variance(error: np.ndarray) -> np.ndarray:
-    """Zero where the error is missing, or is not positive, which surveys use to flag a pixel."""
+    """Return 1 / error², with zero where the error is missing or, as a flag, not positive."""
     return np.divide(1, error**2, out=np.zeros_like(error), where=error > 0)
 
 
 def as_slice(places: np.ndarray) -> slice | np.ndarray:
-    """If they are consecutive, as a slice is quicker."""
+    """Turn indices into a slice, which is quicker, if they are consecutive."""
     return slice(places[0], places[-1] + 1) if (np.diff(places) == 1).all() else places
 
 
 def stack(parts: Sequence[Spectra]) -> Spectra:
-    """One batch, with no resampling: on one grid if the parts share a lattice, else one each."""
+    """Join batches with no resampling: on one grid if they share a lattice, or else one each."""
     if len(parts) == 1:
         return parts[0]
-    count, longest = sum(map(len, parts)), max(part.flux.shape[1] for part in parts)
+    count = sum(map(len, parts))
+    longest = max(part.flux.shape[1] for part in parts)
     lattice = common_lattice([part.wavelength for part in parts], longest)
     shape = count, longest if lattice is None else len(lattice)
     require_memory("these spectra", 24 * shape[0] * shape[1])
     wavelength = np.full(shape, np.nan) if lattice is None else lattice
-    flux, weights, first = np.full(shape, np.nan), np.zeros(shape), 0
+    flux = np.full(shape, np.nan)
+    weights = np.zeros(shape)
+    first = 0
     for part in parts:
-        rows, first = slice(first, first + len(part)), first + len(part)
+        rows = slice(first, first + len(part))
+        first += len(part)
         if lattice is None:
             columns: Any = slice(part.flux.shape[1])
             wavelength[rows, columns] = part.wavelength
@@ -213,7 +243,7 @@ def stack(parts: Sequence[Spectra]) -> Spectra:
 
 
 def common_lattice(grids: Sequence[np.ndarray], longest: int) -> np.ndarray | None:
-    """The union of increasing grids, unless it is twice as long as the longest."""
+    """Return the union of increasing grids, or None if it is twice as long as the longest."""
     lattice = np.empty(0)
     for grid in filter(len, grids):
         if grid.ndim > 1 or not (np.diff(grid) > 0).all():

@@ -2,7 +2,8 @@
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,15 +26,19 @@ _GROUPED = {
 
 
 class Row(NamedTuple):
+    """The cells of one line, with its number in the file."""
+
     line: int
     cells: list[str]
 
 
 def is_number(cell: str) -> bool:
+    """Say whether a cell is a number, in any country's spelling."""
     return bool(_NUMBER.fullmatch(cell.strip()))
 
 
 def starts_as_number(cell: str) -> bool:
+    """Say whether a cell begins with a digit, after any sign or decimal mark."""
     return bool(re.match(r"\s*[-+−]?[.,]?\d", cell))
 
 
@@ -53,7 +58,7 @@ class Table:
         guess = chardet.detect(data, max_bytes=MAX_BYTES, include_encodings=_ENCODINGS)
         encoding = guess["encoding"]
         if encoding is None:
-            raise ValueError("this is not a text table; save it as CSV, uncompressed")
+            raise ValueError("this is not a text table; save it as CSV")
         lines = enumerate(re.split(r"\r\n|\r|\n", data.decode(encoding)), 1)
         filled = [(n, line) for n, line in lines if line.strip(' \t,;|"\u00a0\x1a')]
         # Version 1 of our own output did not quote ids such as #1 or a;b.
@@ -74,16 +79,17 @@ class Table:
         self.delimiter = "," if commas else _delimiter(middle)
 
     def lines_above(self, first: int) -> list[tuple[int, str]]:
-        """The titles, headers and comments before a row, nearest first."""
+        """Return the titles, headers and comments before a row, nearest first."""
         comments = [line for line in self.comments if line[0] < self.lines[first][0]]
         return sorted(self.lines[:first] + comments, reverse=True)
 
     def above(self, first: int) -> list[Row]:
-        """Those lines as cells. A comment need not use the delimiter."""
+        """Return those lines as cells. A comment need not use the delimiter."""
         rows = [(self.split(number, text), text) for number, text in self.lines_above(first)]
         return [Row(row.line, words(text)) if len(row.cells) == 1 else row for row, text in rows]
 
     def split(self, number: int, line: str) -> Row:
+        """Split one line at the table's delimiter."""
         if self.delimiter == " ":
             line = line.replace("\t", " ").strip()
             if '"' not in line and ("(" in line or "[" in line):
@@ -98,17 +104,27 @@ class Table:
             raise ValueError(f"line {number}: {error}") from None
 
     def rows(self, first: int = 0) -> Iterator[Row]:
+        """Yield the rows from `first` on."""
         return (self.split(*line) for line in self.lines[first:])
 
     def body(self, first: int, width: int) -> Iterator[Row]:
-        """The rows from `first` on, which must all be `width` cells long."""
+        """Yield the rows from `first` on, which must all be `width` cells long."""
         for line, cells in self.rows(first):
             if len(cells) < width or any(cell.strip() for cell in cells[width:]):
-                raise ValueError(f"line {line} has {len(cells)} values where {width} are expected")
+                raise self._uneven(first, width, Row(line, cells))
             yield Row(line, cells[:width])
 
+    def _uneven(self, first: int, width: int, row: Row) -> ValueError:
+        """Blame a row of another width, or the first row if most of the rest agree against it."""
+        top = self.split(*self.lines[first])
+        widths = Counter(len(other.cells) for other in self.rows(first))
+        if len(top.cells) == width and widths[len(row.cells)] > widths[width]:
+            width = len(row.cells)
+            row = top
+        return ValueError(f"line {row.line} has {len(row.cells)} values where {width} are expected")
+
     def flags(self, first: int, width: int, column: int) -> np.ndarray:
-        """A column of the body that holds numbers, or words for true and false."""
+        """Return a column of the body that holds numbers, or words for true and false."""
 
         def flag(line: int, cell: str) -> float:
             truth = _TRUTHS.get(cell.strip().lower())
@@ -117,9 +133,14 @@ class Table:
 
         return np.array([flag(line, cells[column]) for line, cells in self.body(first, width)])
 
-    def numbers(self, first: int, width: int, columns: Sequence[int]) -> np.ndarray:
-        """Those columns of the body, with NaN for missing cells."""
-        mark = self._decimal_mark(first, width, columns)
+    def numbers(
+        self, first: int, width: int, columns: Sequence[int], small: Collection[int] = ()
+    ) -> np.ndarray:
+        """Return those columns of the body, with NaN for missing cells.
+
+        `small` lists any that cannot reach a thousand, so that a comma in them marks decimals.
+        """
+        mark = self._decimal_mark(first, width, columns, small)
         values = np.empty((len(self.lines) - first, len(columns)))
         for row, (line, cells) in zip(values, self.body(first, width), strict=True):
             picked = cells if columns == range(width) else [cells[j] for j in columns]
@@ -135,16 +156,20 @@ class Table:
             )
         return values
 
-    def _decimal_mark(self, first: int, width: int, columns: Sequence[int]) -> str:
-        """A point, unless some number can only be read with a decimal comma."""
+    def _decimal_mark(
+        self, first: int, width: int, columns: Sequence[int], small: Collection[int]
+    ) -> str:
+        """Return a point, unless some number can only be read with a decimal comma."""
         clue = '"' if self.delimiter == "," else ","
         if not any(clue in line for _, line in self.lines[first:]):
             return "."
-        unclear, points = None, False
+        unclear = None
+        points = False
         for line, cells in self.body(first, width):
-            for cell in (cells[j].strip() for j in columns):
+            for j in columns:
+                cell = cells[j].strip()
                 if "," in cell and is_number(cell):
-                    if not _GROUPED["."].fullmatch(cell):
+                    if j in small or not _GROUPED["."].fullmatch(cell):
                         return ","
                     unclear = unclear or (line, cell)
                 points |= "." in cell
@@ -162,7 +187,7 @@ def _is_comment(line: str) -> bool:
 
 
 def _delimiter(sample: list[str]) -> str:
-    """From lines in the body of the table, where a title cannot mislead."""
+    """Find the delimiter from lines in the body of the table, where a title cannot mislead."""
     sample = [re.sub(r'"[^"]*"', "0", line).strip(" ") for line in sample]
     decimal_commas = all(
         re.fullmatch(r"\s*(\S*\w\s+)+\S*\w\s*", line)

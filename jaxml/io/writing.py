@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxml.io import ecsv, identifiers, smoothed_fits
+from jaxml.io import identifiers
 from jaxml.io.fits_files import is_fits
+from jaxml.io.formats import ecsv, smoothed_fits
 from jaxml.io.spool import Spool
 
 
@@ -17,29 +18,37 @@ def _delimiter(path: Path) -> str:
 
 
 def append_rows(
-    path: Path, wavelength: np.ndarray, rows: np.ndarray, ids: np.ndarray | None = None
+    path: Path,
+    wavelength: np.ndarray,
+    rows: np.ndarray,
+    ids: np.ndarray | None = None,
+    in_air: bool = False,
 ) -> None:
-    """The wavelengths, then a spectrum per row, to full precision; `ids` make a first column."""
+    """Write the wavelengths and then a spectrum per row, in full. `ids` make a first column."""
     names = [] if ids is None else ["id", *map(identifiers.to_cell, ids)]
     with path.open("a", newline="", encoding="utf-8") as file:
+        is_new = not file.tell()
+        if is_new and in_air:
+            file.write("# wavelengths in air\n")
         for number, row in enumerate((wavelength, *rows)):
-            if number or not file.tell():
+            if number or is_new:
                 cells = [*names[number : number + 1], *map(repr, row.tolist())]
                 file.write(_delimiter(path).join(cells) + "\n")
 
 
 def describes_itself(path: Path) -> bool:
-    """Whether its format has room for units and settings."""
+    """Say whether its format has room for units and settings."""
     return is_fits(path) or path.suffix.lower() == ".ecsv"
 
 
 def write_smoothed(path: Path, spool: Spool, settings: Mapping[str, Any]) -> None:
-    """As FITS, or as text with a line per pixel, by the file's name."""
+    """Write FITS, or text with a line per pixel, by the file's name."""
     if is_fits(path):
         smoothed_fits.write(path, spool, {key.upper(): value for key, value in settings.items()})
         return
     table = ColumnFile(path)
     ids = np.concatenate([about.ids for about in spool.about])
+    has_air = any(about.filled("in_air").any() for about in spool.about)
     table.has_repeats = len(set(ids)) < len(ids)
     if path.suffix.lower() == ".ecsv":
         units = {
@@ -49,12 +58,15 @@ def write_smoothed(path: Path, spool: Spool, settings: Mapping[str, Any]) -> Non
             "error": spool.flux_unit,
         }
         units |= {"redshift": ""} if spool.has("redshift") else {}
+        units |= {"in_air": ""} if has_air else {}
         units |= {"repeat": None} if table.has_repeats else {}
         path.write_text(ecsv.header(units, settings), encoding="utf-8", newline="")
     for about, columns in spool:
         keep = np.broadcast_to(np.isfinite(columns["wavelength"]), columns["flux"].shape)
         if spool.has("redshift"):
             columns["redshift"] = about.filled("redshift")[:, None]
+        if has_air:
+            columns["in_air"] = about.filled("in_air")[:, None].astype(int)
         table.add(about.ids, columns, keep)
 
 
@@ -65,12 +77,13 @@ class ColumnFile:
     """
 
     def __init__(self, path: Path) -> None:
-        self.path, self.join = path, _delimiter(path).join
+        self.path = path
+        self.join = _delimiter(path).join
         self.seen: Counter[str] = Counter()
         self.has_repeats = False
 
     def add(self, ids: np.ndarray, columns: Mapping[str, np.ndarray], keep: np.ndarray) -> None:
-        """Each column broadcasts against `keep`, which marks the pixels to write."""
+        """Write the pixels that `keep` marks, (count, n). Each column broadcasts against it."""
         repeats = np.zeros((len(ids), 1), int)
         for row, name in enumerate(ids.tolist()):
             self.seen[name] += 1
@@ -81,14 +94,18 @@ class ColumnFile:
         if self.has_repeats:
             columns["repeat"] = repeats
         arrays = [np.atleast_2d(column) for column in columns.values()]
+        # Spelling the numbers is nearly all of the work, so a grid that rows share is spelt once.
+        arrays = [_spelt(a) if len(a) == 1 < min(len(keep), a.shape[1]) else a for a in arrays]
         with self.path.open("a", newline="", encoding="utf-8") as file:
             if not file.tell():
                 file.write(self.join(columns) + "\n")
             for row, kept in enumerate(keep):
-                cells = [_cells(array[row % len(array)], kept) for array in arrays]
-                file.writelines(self.join(pixel) + "\n" for pixel in zip(*cells, strict=True))
+                if kept.any():
+                    cells = [_cells(array[row % len(array)], kept) for array in arrays]
+                    file.write("\n".join(map(self.join, zip(*cells, strict=True))) + "\n")
 
     def _begin_repeats(self) -> None:
+        """Add the column of repeats to the lines that are written already."""
         self.has_repeats = True
         if self.path.exists():
             before = self.path.rename(self.path.with_suffix(".before"))
@@ -99,9 +116,15 @@ class ColumnFile:
             before.unlink()
 
 
+def _spelt(row: np.ndarray) -> np.ndarray:
+    return np.array([list(map(repr, row[0].tolist()))], object)
+
+
 def _cells(values: np.ndarray, kept: np.ndarray) -> Iterable[str]:
+    """Spell one spectrum's cells in a column, which has a value for each pixel or one for all."""
     if len(values) > 1:
-        return map(repr, values[kept].tolist())
+        entries = values[kept].tolist()
+        return entries if values.dtype == object else map(repr, entries)
     [value] = values.tolist()
     cell = value and identifiers.to_cell(value) if isinstance(value, str) else repr(value)
     return [cell] * kept.sum()

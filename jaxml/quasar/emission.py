@@ -1,11 +1,23 @@
 """A quasar's emission lines and the power law beneath them."""
 
+from typing import NamedTuple
+
 import numpy as np
 
+
+class Lines(NamedTuple):
+    """Gaussian emission lines, with an entry for each in every field."""
+
+    centre: np.ndarray  # Å
+    equivalent_width: np.ndarray  # Å
+    velocity: np.ndarray  # σ, in km/s
+    ionisation: np.ndarray  # how high it is, from 0 to 1
+    metallicity: np.ndarray  # how much the strength follows it, from 0 to 1
+
+
 SLOPE = -1.5  # of a typical f_λ
-# Round values typical of composite spectra. Columns: centre (Å), equivalent width (Å), σ (km/s),
-# how high the ionisation is (0 to 1), and how much the strength follows metallicity.
-LINES = np.array([
+# Round values typical of composite spectra.
+LINES = Lines(*np.transpose([
     [1025.72, 4.0, 2200, 0.3, 0.0],  # Lyβ
     [1033.82, 6.0, 2200, 1.0, 0.2],  # O VI
     [1071.00, 2.5, 2600, 0.2, 0.8],  # Fe II, Ar I, N II
@@ -26,4 +38,4 @@ LINES = np.array([
     [1858.75, 3.0, 2200, 0.2, 0.8],  # Al III
     [1905.00, 22.0, 2700, 0.4, 0.3],  # C III], Si III]
     [2798.75, 35.0, 2200, 0.0, 0.0],  # Mg II
-])  # fmt: skip
+]))  # fmt: skip

@@ -7,13 +7,14 @@ from jaxml._core.arrays import ArrayLike
 from jaxml._core.checks import require_memory, whole_number
 from jaxml._core.units import LIGHT, in_angstroms, in_unit
 from jaxml.io.spectra import Spectra
-from jaxml.quasar.emission import LINES, SLOPE
-from jaxml.quasar.forest import LYMAN_ALPHA, OpticalDepth, becker_2013
+from jaxml.quasar.emission import LINES, SLOPE, Lines
+from jaxml.quasar.forest import LYMAN_ALPHA, LYMAN_BETA, OpticalDepth, becker_2013
 
-_LINES = LINES[LINES[:, 0] < 1600]
+_LINES = Lines(*(field[LINES.centre < 1600] for field in LINES))
 _LINE_GRID = np.arange(960, 1700, 0.5)
 _FOREST_SCATTER = 1.6  # of the logarithm of the optical depth
-_CHUNK = 256
+_FOREST_SCALES = {80: 0.93, 800: 0.07}  # shares of its variance, by km/s: lines, and large scales
+_CHUNK = 256  # spectra at a time
 
 
 def simulate(
@@ -27,7 +28,7 @@ def simulate(
     tau_eff: OpticalDepth = becker_2013,
     wavelength: ArrayLike | None = None,
 ) -> tuple[Spectra, np.ndarray]:
-    """A power law and emission lines from Lyβ to C IV, with noise and, optionally, the forest.
+    """Draw a power law and emission lines from Lyβ to C IV, with noise and perhaps the forest.
 
     Twelve independent factors set the slope and the lines' strengths, widths and shifts, and each
     line has a little scatter of its own.
@@ -73,9 +74,11 @@ def simulate(
         raise ValueError("wavelength must be a vector of positive, increasing values")
     require_memory("these spectra", 24 * count * len(grid))
 
-    z, brightness = rng.uniform(limits[0], limits[-1], count), rng.lognormal(0, 0.3, (count, 1))
+    z = rng.uniform(limits[0], limits[-1], count)
+    brightness = rng.lognormal(0, 0.3, (count, 1))
     reported = z + (1 + z) * redshift_error / LIGHT * rng.normal(size=count)
-    continua, flux = (np.empty((count, len(grid))) for _ in range(2))
+    continua = np.empty((count, len(grid)))
+    flux = np.empty_like(continua)
     for rows in (slice(start, start + _CHUNK) for start in range(0, count, _CHUNK)):
         rest = grid / (1 + z[rows, None])
         flux[rows] = continua[rows] = brightness[rows] * _continua(rest, rng)
@@ -88,11 +91,13 @@ def simulate(
 
 
 def _continua(rest: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    centre, equivalent_width, sigma, ionisation, metal = _LINES.T
+    """Draw a continuum for each row of rest wavelengths. The sizes here are only typical."""
+    centre, equivalent_width, sigma, ionisation, metal = _LINES
     factors = rng.normal(size=(12, len(rest), 1))
     slope, bend, baldwin, hardness, metallicity, cores = factors[:6]
     hydrogen, breadth, wings, wind, low_shift, iron = factors[6:]
-    broad, lyman = sigma > 3000, np.isin(centre, (1025.72, LYMAN_ALPHA))
+    broad = sigma > 3000
+    lyman = np.isin(centre, (LYMAN_BETA, LYMAN_ALPHA))
     strength = equivalent_width * np.exp(
         0.25 * baldwin + 0.15 * hardness * (2 * ionisation - 1) + 0.25 * metallicity * metal
         + 0.2 * cores * (sigma < 1450) + 0.08 * hydrogen * lyman + 0.2 * iron * (ionisation <= 0.2)
@@ -113,13 +118,14 @@ def _continua(rest: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 def _forest(
     observed: np.ndarray, rest: np.ndarray, tau_eff: OpticalDepth, rng: np.random.Generator
 ) -> np.ndarray:
-    """exp(-τ) with τ lognormal and correlated along the sight line, and mean exp(-τ_eff)."""
+    """Draw exp(-τ), with τ lognormal and correlated along the sight line, and mean exp(-τ_eff)."""
     pixel = LIGHT * np.median(np.diff(np.log(observed)))
     field = np.zeros(rest.shape)
-    for share, velocity in ((0.93, 80), (0.07, 800)):  # lines, and large-scale structure
+    for velocity, share in _FOREST_SCALES.items():
         impulse = gaussian_filter1d(np.eye(1, rest.shape[1])[0], velocity / pixel, mode="wrap")
         noise = gaussian_filter1d(rng.normal(size=rest.shape), velocity / pixel, mode="wrap")
         field += np.sqrt(share) * noise / np.linalg.norm(impulse)
+    # Find the amplitude that gives each τ_eff, by Gauss-Hermite quadrature over the field.
     nodes, weights = np.polynomial.hermite_e.hermegauss(60)
     amplitudes = np.r_[0, np.geomspace(1e-4, 1e4, 400)]
     depths = -np.log(

@@ -86,6 +86,19 @@ def test_one_real_quasar_gets_the_bundled_model_and_its_flags_go_everywhere(jaxm
     assert len(read_spectra("out/transmission.csv", uncertainty="none")) == 1
 
 
+def test_one_spectrum_takes_its_redshift_from_the_command(jaxml):
+    one, _ = quasar.simulate(1, redshift=2.6)
+    for name in ("a.txt", "b.txt"):
+        np.savetxt(
+            name, np.c_[one.wavelength, one.flux[0], one.weights[0]], header="wave flux ivar"
+        )
+    jaxml("continuum", "a.txt", "--redshift", 2.6, "-o", "out")
+    assert_allclose(
+        read_spectra("out/predictions.csv").flux, quasar.load_model().predict(one).continuum
+    )
+    jaxml("continuum", "a.txt", "b.txt", "--redshift", 2.6, "-o", "two", fails="for one spectrum")
+
+
 def test_a_trained_model_is_used_and_a_long_report_has_pages(jaxml):
     spectra, _ = quasar.simulate(230)
     np.savetxt("many.csv", [spectra.wavelength, *spectra.flux], delimiter=",")

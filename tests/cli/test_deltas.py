@@ -1,6 +1,9 @@
+import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -10,10 +13,12 @@ from astropy.table import Table
 from numpy.testing import assert_allclose
 
 from jaxml import cli, quasar, read_spectra
-from jaxml.cli import delta_folder
+from jaxml.io import blinding
+from jaxml.quasar.extraction import folder as delta_folder
 from mock_release import FIRST_ID, GRID, write_coadd
 
 COMMAND = "deltas", "release", "--catalog", "z.csv"
+BINS = "--np 5 --nt 5 --rp-max 60 --rt-max 60"
 
 
 @pytest.fixture
@@ -38,9 +43,10 @@ def contents(folder):
 
 def test_parts_and_a_resumed_run_equal_one_run(jaxml, release, monkeypatch):
     assert "matched 9 of 15" in jaxml(*COMMAND, "-o", "whole")
-    expected = quasar.deltas(read_spectra("release/1", catalog="z.csv")[:3])
+    expected = quasar.deltas(read_spectra("release", catalog="z.csv"))
     with fits.open("whole/Delta/delta-1.fits") as file:
-        assert_allclose(file["DELTA"].data, expected.delta, atol=1e-9)
+        columns = expected.wavelength.searchsorted(file["LAMBDA"].data)
+        assert_allclose(file["DELTA"].data, expected.delta[5:8, columns], atol=1e-9)
         assert_allclose(file["METADATA"].data["RA"], np.pi)
         assert file["METADATA"].data["LOS_ID"].tolist() == [FIRST_ID + k for k in (5, 6, 7)]
     reasons = pd.read_csv("whole/rejected.csv").reason
@@ -50,10 +56,10 @@ def test_parts_and_a_resumed_run_equal_one_run(jaxml, release, monkeypatch):
     jaxml(*COMMAND, "--part", "1/2", "-o", "parts")
     assert contents("parts") == contents("whole")
 
-    def interrupted(self, group, outcome, finish=delta_folder.DeltaFolder.finish):
+    def interrupted(self, group, *more, finish=delta_folder.DeltaFolder.finish):
         if group:
             raise KeyboardInterrupt
-        finish(self, group, outcome)
+        finish(self, group, *more)
 
     with monkeypatch.context() as patch:
         patch.setattr(delta_folder.DeltaFolder, "finish", interrupted)
@@ -76,11 +82,55 @@ def test_runs_are_never_mixed(jaxml, release):
     jaxml(*COMMAND, "--part", "0/3", "-o", "out", fails="--part")
 
 
-def picca_cf(folder):
+def test_lost_and_damaged_output_is_written_again(jaxml, release):
+    jaxml(*COMMAND, "-o", "out")
+    whole = contents("out")
+    assert b"data:image/png" in whole[Path("calibration.html")]
+    Path("out/Delta/delta-0.fits").unlink()
+    Path("out/Log/delta_attributes.fits.gz").unlink()
+    Path("out/Delta/delta-2.fits").write_bytes(bytes(len(whole[Path("Delta/delta-2.fits")])))
+    assert "1 of 3 groups" in jaxml(*COMMAND, "-o", "out")
+    assert contents("out") == whole
+    Path("out/Log/group-1.json").write_text("")
+    jaxml(*COMMAND, "-o", "out", fails="group-1.json is empty or damaged")
+    Path("out/Log/settings.json").write_text('{"jaxml": "0.2.0"}')
+    jaxml(*COMMAND, "-o", "out", fails="whose method differs")
+
+
+def test_an_observation_in_two_folders_counts_once(jaxml, release, monkeypatch):
+    monkeypatch.delattr(os, "link")  # as on a file system with no hard links
+    shutil.copytree("release/1", "release/copy")
+    assert "has 9 forests" in jaxml(*COMMAND, "-o", "out")
+    assert pd.read_csv("out/rejected.csv").reason.str.contains("second copy").sum() == 5
+
+
+@pytest.mark.parametrize("night", [20210513, 20210514, 20210801, 20220801, 20240409, 20240410])
+def test_the_blinding_label_is_piccas(night):
+    data = pytest.importorskip("picca.delta_extraction.data_catalogues.desi_data")
+    theirs = Mock(catalogue={"LASTNIGHT": np.array([20210101, night])})
+    data.DesiData.set_blinding(theirs, is_mock=False)
+    assert blinding.label_of_night(night) == theirs.blinding
+
+
+def test_one_late_night_blinds_the_whole_run(jaxml, release):
+    with fits.open("release/2/coadd-2.fits", "append") as file:
+        file.append(fits.BinTableHDU(Table({"NIGHT": [20240410]}), name="EXP_FIBERMAP"))
+    jaxml(*COMMAND, "-o", "out")
+    with fits.open("out/Delta/delta-0.fits") as file:
+        assert file["METADATA"].header["BLINDING"] == "desi_dr3"
+        assert ("DELTA_BLIND" in file, "DELTA" in file) == (True, False)
+    pd.read_csv("z.csv").assign(LASTNIGHT=20220101).to_csv("z.csv")
+    jaxml(*COMMAND, "-o", "older", fails="must be blinded")
+    assert fits.getheader("older/Delta/delta-0.fits", "METADATA")["BLINDING"] == "desi_y1"
+
+
+def run_picca(script, *options):
     pytest.importorskip("picca")
-    options = "--out cf.fits --nproc 1 --np 5 --nt 5 --rp-max 60 --rt-max 60"
-    script = Path(sys.executable).with_name("picca_cf.py")
-    subprocess.run([script, "--in-dir", f"{folder}/Delta", *options.split()], check=True)
+    subprocess.run([Path(sys.executable).with_name(script), *options, *BINS.split()], check=True)
+
+
+def picca_cf(folder):
+    run_picca("picca_cf.py", "--in-dir", f"{folder}/Delta", "--out", "cf.fits", "--nproc", "1")
     correlations = Table.read("cf.fits", "COR")
     assert np.isfinite(correlations["DA"]).all()
     return correlations["WE"].sum()
@@ -97,6 +147,32 @@ def test_picca_correlates_plate_3655(jaxml, surveys):
     jaxml("deltas", surveys / "boss", *lists, "--sky-mask", mask, "-o", "out")
     assert len(Table.read("out/Delta/delta-0.fits", "METADATA")) >= 38
     assert picca_cf("out") > 0
+    run_picca(
+        "picca_dmat.py",
+        "--in-dir",
+        "out/Delta",
+        "--out",
+        "dmat.fits",
+        "--rej",
+        "0.9",
+        "--nproc",
+        "1",
+    )
+    attributes = "out/Log/delta_attributes.fits.gz"
+    run_picca(
+        "picca_fast_metal_dmat.py",
+        "-i",
+        attributes,
+        "--out",
+        "metals.fits",
+        "--abs-igm",
+        "SiIII(1207)",
+    )
+    for name in ("dmat.fits", "metals.fits"):
+        table = Table.read(name, "DMAT" if name == "dmat.fits" else "MDMAT")
+        matrix = next(table[column] for column in table.colnames if column.startswith("DM"))
+        assert np.isfinite(matrix).all()
+        assert np.any(matrix)
 
 
 def test_picca_reads_forests_with_grids_of_their_own(jaxml):

@@ -12,8 +12,9 @@ from astropy.table import Table
 from numpy.testing import assert_allclose
 
 import jaxml as library
-from jaxml.cli.common import CACHE_BYTES
-from jaxml.io import npy, reading, smoothed_fits
+from jaxml.cli.cache import CACHE_BYTES
+from jaxml.io import npy, reading
+from jaxml.io.formats import smoothed_fits
 from tests.smoothing.reference import smooth_directly, smoother_matrix
 
 X = np.arange(1150.0, 1250)
@@ -161,16 +162,41 @@ def test_the_cache_is_used_and_may_be_unusable(flux, tmp_path):
     stale.with_name("untimed-cache").touch()
     with stale.open("wb") as file:
         file.truncate(CACHE_BYTES)
-    for cache in (tmp_path / "cache", tmp_path / "in.csv" / "cache"):
+
+    def run(cache):
         environment = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
+        environment["XDG_CACHE_HOME"] = str(cache)
         command = [sys.executable, "-m", "jaxml", "smooth", "in.csv", "-o", "out.csv"]
-        for _ in range(2):
-            done = subprocess.run(
-                command, env=environment | {"XDG_CACHE_HOME": str(cache)}, capture_output=True
-            )
-            assert (done.returncode, done.stderr) == (0, b"")
-    assert list((tmp_path / "cache/jaxml").glob("*-cache"))
+        done = subprocess.run(command, env=environment, capture_output=True)
+        assert (done.returncode, done.stderr) == (0, b"")
+
+    run(tmp_path / "in.csv" / "cache")
+    run(tmp_path / "cache")
     assert not stale.exists()
+    entry = next(stale.parent.glob("*-cache"))
+    os.truncate(entry, 100)
+    run(tmp_path / "cache")
+    assert entry.stat().st_size > 1000
+
+
+def test_help_and_messages_survive_a_windows_console(jaxml):
+    for arguments, status in ((["--help"], 0), (["continuum", "--help"], 0), (["α"], 2)):
+        environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
+        done = subprocess.run(
+            [sys.executable, "-m", "jaxml", *arguments], env=environment, capture_output=True
+        )
+        assert (done.returncode, b"Traceback" in done.stderr) == (status, False)
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.ecsv", "out.fits"])
+@pytest.mark.parametrize(
+    "text", ["wave_air,flux\n4000,1\n4001,2\n", "# air wavelengths\n4000,4001\n1,2\n2,1\n"]
+)
+def test_wavelengths_in_air_are_written_as_they_came(jaxml, name, text):
+    Path("air.csv").write_text(text)
+    jaxml("smooth", "air.csv", "-o", name)
+    again = library.read_spectra(name)
+    assert (again.wavelength.tolist(), again.in_air.all()) == ([4000, 4001], True)
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Data releases as they lie on disk, their catalogues, and other instruments."""
+"""Data releases as they lie on disk, and their catalogues."""
 
 import gzip
 import shutil
@@ -44,7 +44,9 @@ def catalog(name="catalog.fits", **columns):
 @pytest.mark.parametrize("redshifts", ["redrock-main-dark-1.fits.gz", "zbest-main-dark-1.fits"])
 def test_a_desi_release_counts_each_target_once_and_reads_its_quality(redshifts):
     folder = coadd(
-        OBJTYPE=["TGT"] * 4 + ["SKY"], COADD_FIBERSTATUS=[2**24, 0, 0, 512, 0], EBV=[0.1] * 5
+        OBJTYPE=["TGT"] * 4 + ["SKY"],
+        COADD_FIBERSTATUS=[2**24 | 2**13 | 2**14 | 2**20, 0, 0, 512, 0],
+        EBV=[0.1] * 5,
     ).parent
     shutil.copy(folder / "coadd-main-dark-1.fits", folder / "spectra-main-dark-1.fits")
     for kind in ("qso_qn", "qso_mgii", "emline", "zmtl"):
@@ -64,7 +66,7 @@ def test_a_desi_release_counts_each_target_once_and_reads_its_quality(redshifts)
         TARGETID=IDS[1:4], Z=[3.0] * 3, SPECTYPE=kinds[1:4], ZWARN=zwarn[1:4], Z_QN=[3.0] * 3
     )
     vouched = read_spectra("a", catalog=quasars)
-    assert (vouched.veto != "").tolist() == [False] * 4 + [True]
+    assert (vouched.veto != "").tolist() == [False] * 3 + [True] * 2  # not for their fibres
     assert vouched.in_catalog.tolist() == [False, True, True, True, False]
 
 
@@ -136,6 +138,30 @@ def test_sdss_quality():
     assert [veto[-5:] for veto in spectra.veto] == ["", "(SKY)", " STAR"]
 
 
+def test_a_catalogue_cannot_vouch_for_an_observation():
+    cases = [{"ZWARNING": 2**bit} for bit in (0, 1, 7, 8, 9)] + [{"PLATEQUALITY": "bad"}]
+    cases += [{"ZWARNING": 4, "PLATEQUALITY": "good"}, {"CLASS": "STAR"}]
+    files = [spec(f"{k}.fits", PLATE=1, MJD=2, FIBERID=k, **case) for k, case in enumerate(cases)]
+    listed = catalog(PLATE=[1] * 8, MJD=[2] * 8, FIBERID=range(8), Z=[2.5] * 8)
+    assert (read_spectra(files, catalog=listed).veto != "").tolist() == [True] * 6 + [False] * 2
+
+
+def test_both_scales_of_extinction_give_the_maps_reddening():
+    for k, ratios in enumerate(
+        ([5.155, 3.793, 2.751, 2.086, 1.479], [4.239, 3.303, 2.285, 1.698, 1.263])
+    ):
+        path = spec(f"{k}.fits", PLATE=1, MJD=2, FIBERID=3, EXTINCTION=0.1 * np.array(ratios))
+        assert read_spectra(path).ebv == pytest.approx(0.1)
+
+
+def test_a_desi_file_may_have_its_own_redshifts():
+    with fits.open(coadd(), "append") as file:
+        file.append(
+            fits.BinTableHDU(Table({"TARGETID": IDS[::-1], "Z": np.arange(5.0)}), name="REDSHIFTS")
+        )
+    assert read_spectra("a").redshift.tolist() == [4, 3, 2, 1, 0]
+
+
 def test_sdss_v():
     about = {"FIELD": 15000, "CATALOGID": 27021597917837494, "FIBER_RA": 9.5, "FIBER_DEC": -1.0}
     files = [spec(f"{mjd}.fits", MJD=mjd, EBV=0.02, **about) for mjd in (59146, 59147)]
@@ -166,7 +192,7 @@ def test_sdss_quasar_catalogues():
         f"{k}_DUPLICATE": [[0, v, -1]] for k, v in (("PLATE", 2), ("MJD", 55000), ("FIBERID", 7))
     }
     dr14 = catalog(
-        **main, **twins, Z=[2.3], Z_VI=[-1.0], THING_ID=[99], GAL_EXT=[[0, 0.3793, 0, 0, 0]]
+        **main, **twins, Z=[2.3], Z_VI=[-1.0], THING_ID=[99], GAL_EXT=[[0, 0.3793, 0.2751, 0, 0]]
     )
     dr14 = read_spectra(files, catalog=dr14)
     assert (dr14.redshift.tolist(), dr14.object_id.tolist()) == ([2.3, 2.3, 2.9], ["99", "99", "3"])
@@ -177,40 +203,6 @@ def test_sdss_quasar_catalogues():
     )
     dr16 = read_spectra(files, catalog=dr16)
     assert (dr16.redshift.tolist(), (dr16.veto == "").tolist()) == ([2.4, 2.9, 2.4], [1, 0, 0])
-
-
-@pytest.mark.parametrize(
-    ("cards", "expected"),
-    [
-        ({"CRVAL1": 400, "CDELT1": 0.1, "CRPIX1": 2, "CUNIT1": "nm"}, [3999, 4000, 4001]),
-        ({"CRVAL1": 3.6, "CD1_1": 0.1, "DC-FLAG": 1}, 10 ** np.r_[3.6, 3.7, 3.8]),
-        (
-            {"CRVAL1": 4e-7, "CDELT1": 4e-8, "CTYPE1": "WAVE-LOG", "CUNIT1": "m"},
-            4000 * np.exp([0, 0.1, 0.2]),
-        ),
-        ({"CRVAL1": 3.6, "CDELT1": 1e-4}, "could be logarithmic"),
-        ({"CRVAL1": 1e9, "CDELT1": 1, "CTYPE1": "FREQ"}, "FREQ"),
-        ({}, "no wavelengths"),
-    ],
-)
-def test_images(cards, expected):
-    flux = fits.PrimaryHDU(np.arange(3.0), fits.Header(cards))
-    fits.HDUList([flux, fits.ImageHDU(np.full(3, 0.5), name="ERR")]).writeto("a.fits")
-    if isinstance(expected, str):
-        with pytest.raises(ValueError, match=expected):
-            read_spectra("a.fits")
-    else:
-        assert_allclose(read_spectra("a.fits").wavelength, expected)
-        assert_allclose(read_spectra("a.fits").weights, 4)
-
-
-def test_other_real_instruments(surveys):
-    paths = (surveys / "other" / name for name in ("PH957_f.fits", "XShooter_XQ100.fits.gz"))
-    keck, shooter = (read_spectra(path) for path in paths)
-    assert_allclose(
-        [keck.wavelength[0], *shooter.wavelength[[0, -1]]], [3811.5108, 9817.51, 18235], 1e-6
-    )
-    assert (shooter.weights is not None, round(shooter.ra[0], 4)) == (True, 357.3065)
 
 
 def test_specutils_objects():

@@ -1,3 +1,5 @@
+import gzip
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -87,6 +89,13 @@ def test_headers_options_and_labels(read):
         ("hello\nworld\n", "no row of two or more numbers"),
         ("1,2,3,4\n", "no spectra follow"),
         ("1,2,3,4\n1,2,3\n", "line 2 has 3 values where 4"),
+        ("1,2,3\n1,2,3,4\n1,2,3,4\n", "line 1 has 3 values where 4"),
+        ("400,5\n401,3,.1\n402,4,.1\n403,4,.1\n", "line 1 has 2 values where 3"),
+        ("wave,flux,err\n400,5\n401,3,.1\n402,4,.1\n", "line 2 has 2 values where 3"),
+        ("wave,flux,spread\n400,5,1\n", "column 'spread' has an unknown name"),
+        ("wavenumber,flux\n400,5\n401,3\n402,4\n", "'wavenumber', which is no wavelength"),
+        ("# Frequency Flux\n400 5\n401 3\n402 4\n", "'Frequency', which is no wavelength"),
+        ("freq,400,401,402\na,5,3,4\n", "'freq', which is no wavelength"),
         ("1,2,3,4\n1,2,3,4,5\n", "line 2 has 5 values"),
         ("1,2,3,4\n\n1,x,3,4\n", "line 3, column 2: 'x' is not a number"),
         ("oops,2,3,4\n.5,2,3,4\n.1,2,3,4\n", "line 1, column 1: 'oops'"),
@@ -102,6 +111,62 @@ def test_headers_options_and_labels(read):
 def test_faults_name_the_file_the_place_and_the_cause(read, content, message):
     with pytest.raises(ValueError, match=rf"a\.csv: .*{message}"):
         read(content)
+
+
+@pytest.mark.parametrize("layout", [None, "rows"])
+@pytest.mark.parametrize("delimiter", [",", " ", ";"])
+@pytest.mark.parametrize("corner", ["", "target", "Sample"])
+@pytest.mark.parametrize("cell", ["# {}", "X{}", "flux_{}", "{} Å", "{:g}nm", "{:.18e}", "{}"])
+def test_wavelengths_in_a_header(read, cell, corner, delimiter, layout):
+    grid = np.arange(1150, 1154) / (10 if "nm" in cell else 1)
+    rows = [[cell.removeprefix("# ").format(value) for value in grid], list("1234"), list("5281")]
+    if corner:
+        rows = [[name, *row] for name, row in zip([corner, "a", "b"], rows, strict=True)]
+    text = "# " * cell.startswith("#") + "\n".join(map(delimiter.join, rows))
+    spectra = read(text, layout=layout)
+    assert_allclose(spectra.wavelength, [1150, 1151, 1152, 1153])
+    assert spectra.flux.tolist() == [[1, 2, 3, 4], [5, 2, 8, 1]]
+    assert spectra.ids[0] == ("a" if corner else "a:1")
+
+
+def test_numbered_columns_are_no_wavelengths(read):
+    assert read("V1,V2,V3,V4\n400,401,402,403\n1,5,3,2\n").wavelength[0] == 400
+
+
+@pytest.mark.parametrize(
+    "name", ["flux_unc", "stddev", "noise", "yerr", "dflux", "Sigma_F", "e_flux"]
+)
+@pytest.mark.parametrize("others", ["wave,flux", "position,intensity"])
+def test_names_for_the_errors(read, name, others):
+    assert read(f"{others},{name}\n400,5,.5\n401,3,.5\n402,4,.5\n").weights.tolist() == [[4] * 3]
+
+
+def test_the_advice_on_an_unknown_column_gives_the_right_weights(read):
+    text = "wave,flux,telluric,rms_counts\n400,5,0.9,0.25\n"
+    with pytest.raises(ValueError, match="rms_counts"):
+        read(text)
+    weights = [read(text, uncertainty=kind).weights[0, 0] for kind in ("error", "variance", "ivar")]
+    assert weights == [16, 4, 0.25]
+
+
+def test_gzipped_text_and_catalogues(tmp_path):
+    (tmp_path / "3655.txt.gz").write_bytes(gzip.compress(COLUMNS.encode()))
+    (tmp_path / "z.csv.gz").write_bytes(gzip.compress(b"id;mjd;zspec\n3655;55240;2,394\n"))
+    spectra = read_spectra(tmp_path, catalog=tmp_path / "z.csv.gz")
+    assert (spectra.flux[0, 0], spectra.redshift[0]) == (1.25, 2.394)
+    (tmp_path / "bomb.csv.gz").write_bytes(gzip.compress(bytes(2**24)) * 60)
+    with pytest.raises(ValueError, match="gunzip"):
+        read_spectra(tmp_path / "bomb.csv.gz")
+
+
+@pytest.mark.parametrize(
+    "header", ["wave_air,flux", "Wavelength (Å, air);Flux", "# Wavelengths are in air\nwave,flux"]
+)
+def test_wavelengths_in_air_are_converted_for_a_redshift(read, header):
+    spectra = read(f"{header}\n6562.801{header[-5]}1\n", redshift=1)
+    assert spectra.wavelength[0] == 6562.801
+    assert spectra.rest_wavelength[0, 0] == pytest.approx(6564.614 / 2, abs=0.001)  # Hα
+    assert read("# wavelengths at an air mass of 1\nwave,flux\n400,1\n").in_air is None
 
 
 def test_folders_patterns_grids_and_catalogues(tmp_path):

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxml import FitError, Spectra, quasar, read_spectra
 from jaxml.quasar.binning import resampled
-from jaxml.quasar.repeats import objects
+from jaxml.quasar.continuum.repeats import objects
 
 
 def test_simulator_is_seeded_varied_and_has_the_stated_noise():

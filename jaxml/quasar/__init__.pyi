@@ -1,0 +1,15 @@
+from .continuum.fitting import cross_fit as cross_fit
+from .continuum.fitting import fit_continuum as fit_continuum
+from .continuum.model import ContinuumModel as ContinuumModel
+from .continuum.model import load_model as load_model
+from .continuum.prediction import Prediction as Prediction
+from .continuum.prediction import Transmission as Transmission
+from .continuum.prediction import transmission as transmission
+from .corrections import Corrections as Corrections
+from .extraction.calibration import Calibration as Calibration
+from .extraction.deltas import Deltas as Deltas
+from .extraction.deltas import deltas as deltas
+from .extraction.release import write_deltas as write_deltas
+from .forest import becker_2013 as becker_2013
+from .report.writing import write_report as write_report
+from .simulation import simulate as simulate

@@ -1,0 +1,1 @@
+"""The folder of tables, figures and pages that `jaxml continuum` writes."""

@@ -3,6 +3,7 @@ site_dir: results/site
 theme: readthedocs
 nav:
   - index.md
+  - tutorial.md
   - smoothing.md
   - models.md
   - recipes.md

@@ -30,11 +30,21 @@ def study() -> Result:
         ],
     }
     answers = {
-        "Bonus 1": "A toss has the probability pʸ(1 − p)¹⁻ʸ, and independent tosses multiply. The"
-        " logarithm is increasing, so the most likely p minimises −Σ y log p + (1 − y) log(1 − p)."
-        f" That is the share of heads: {shown(estimate)} here.",
-        "Bonus 2": "σ(z) and σ(−z) are positive and sum to 1. With p = σ(wx + b), that negative"
-        " log-likelihood is N times the logistic loss, so the two have the same minimum.",
+        "Bonus 1(a)": "pʸ(1 − p)¹⁻ʸ is p at y = 1 and 1 − p at y = 0, so it gives both outcomes.",
+        "Bonus 1(b)": "The tosses are independent, so their chances multiply: Π pʸ(1 − p)¹⁻ʸ.",
+        "Bonus 1(c) i": "The logarithm is increasing and a minus sign reverses the order, so the p"
+        " with the highest likelihood has the lowest negative log-likelihood.",
+        "Bonus 1(c) ii": "The logarithm of the product is a sum, which gives"
+        " −Σ (y log p + (1 − y) log(1 − p)). It is least at the share of heads:"
+        f" {shown(estimate)} for these 50 tosses.",
+        "Bonus 2(a)": "Its entries are σ(z) and σ(−z). Both are positive, and they sum to"
+        " (1 + e⁻ᶻ)/(1 + e⁻ᶻ) = 1.",
+        "Bonus 2(b) i": "Each student is a coin of their own, so P(yᵢ) = pᵢ^yᵢ (1 − pᵢ)^(1 − yᵢ).",
+        "Bonus 2(b) ii": "With pᵢ = σ(wxᵢ + b), that is σ(wxᵢ + b)^yᵢ (1 − σ(wxᵢ + b))^(1 − yᵢ).",
+        "Bonus 2(b) iii": "Given their hours the students are independent: the terms multiply.",
+        "Bonus 2(b) iv": "Its negative logarithm is Σ y log(1/σ) + (1 − y) log(1/(1 − σ)), which is"
+        " N times the logistic loss. So logistic regression is maximum likelihood. For 100"
+        f" simulated students both come to {shown(-fit.log_likelihood, 4)}.",
     }
     return Result(numbers, {"coin": figure}, answers=answers)
 

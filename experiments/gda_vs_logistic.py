@@ -42,7 +42,8 @@ def study() -> Result:
     }
     answers = {
         "3(a)": "The classes share Σ, so the quadratic terms of the log odds cancel, and leave θ·x"
-        " + θ₀ with θ = Σ⁻¹(μ₁ − μ₋₁). On the data of problem 1, GDA gives"
+        " + θ₀, with θ = Σ⁻¹(μ₁ − μ₋₁) and θ₀ = log(φ/(1 − φ)) − ½ θ·(μ₁ + μ₋₁). On the data of"
+        " problem 1, GDA gives (θ₀, θ) ="
         f" {shown(gda.params)}, and logistic regression {shown(logistic.params)}.",
         "3(b), (c)": "The likelihood's gradient vanishes only at the share of positives, the class"
         f" means and the pooled covariance; here φ = {shown(gda.prior)}. On 60 truly Gaussian"

@@ -5,12 +5,13 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from scipy import special, stats
 
 from jaxml import fit_glm, losses, plots
-from study import Result, legend, main, shown
+from study import Result, legend, main, shown, with_ones
 
+EPOCHS = 200
+FIRST_RATE = 0.01
 RESPONSES: dict[str, Callable[..., float]] = {
     "gaussian": lambda eta: eta,
     "logistic": lambda eta: 1 / (1 + np.exp(-eta)),
@@ -21,6 +22,17 @@ LOG_PARTITIONS = {
     "logistic": losses.softplus,
     "poisson": jnp.exp,
 }
+
+
+def stochastic_ascent(x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Apply θ := θ + α (y − exp θ·x) x to one example at a time, from zero, with a falling α."""
+    X = with_ones(x)
+    theta = np.zeros(2)
+    for epoch in range(EPOCHS):
+        alpha = FIRST_RATE / (1 + epoch)
+        for i in rng.permutation(len(y)):
+            theta += alpha * (y[i] - np.exp(theta @ X[i])) * X[i]
+    return theta
 
 
 def study() -> Result:
@@ -44,19 +56,19 @@ def study() -> Result:
     observed = rng.poisson(np.exp(0.3 + x))
     figure, axes = plots.figure()
     axes.plot(x, observed, ".", color=plots.GREY, label="counts")
-    for name, style, options in (
-        ("Newton", "-", {}),
-        ("stochastic ascent", "--", {"solver": optax.sgd(0.005), "batch_size": 1}),
+    for name, style, fitted in (
+        ("Newton", "-", fit_glm(x, observed, "poisson").params),
+        ("stochastic ascent", "--", stochastic_ascent(x, observed, rng)),
     ):
-        fit = fit_glm(x, observed, "poisson", **options)
-        numbers[f"θ by {name}"] = fit.params
-        axes.plot(x, fit.predict(x), style, label=name)
+        numbers[f"θ by {name}"] = fitted
+        axes.plot(x, np.exp(with_ones(x) @ fitted), style, label=name)
     axes.set(xlabel="x", ylabel="Count")
     legend(axes)
     answers = {
         "2(a)": "b(y) = 1/y!, η = log λ, T(y) = y and a(η) = exp η.",
         "2(b)": "The response is the mean, a′(η): h(x) = exp θ·x.",
-        "2(c)": "θ := θ + α (y − exp θ·x) x. On simulated counts, that rule reaches"
+        "2(c)": "θ := θ + α (y − exp θ·x) x. On 200 simulated counts, that rule, with"
+        f" α = {FIRST_RATE}/k in pass k of {EPOCHS}, reaches"
         f" θ = {shown(numbers['θ by stochastic ascent'])}, and Newton's method"
         f" {shown(numbers['θ by Newton'])}.",
         "2(d)": "In any such family a′(η) = h(x), so the gradient of log p is (y − h(x)) x."

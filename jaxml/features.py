@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Literal, TypedDict, Unpack, overload
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxml._core.arrays import AnyArray, ArrayLike, Host, float_type, namespace
@@ -12,42 +13,51 @@ from jaxml._core.boundary import Boundary
 from jaxml._core.checks import as_real, require_memory, whole_number
 
 MAX_COLUMNS = 100_000
+Monomial = tuple[tuple[int, int], ...]  # its (variable, power) pairs
 
 
 def column_names(X: Any, count: int) -> tuple[str, ...]:
-    """A data frame's or a series's names, or x1, x2, ..."""
+    """Return a data frame's or a series's names, or x1, x2, ..."""
     names = getattr(X, "columns", [X.name] if getattr(X, "name", None) is not None else None)
     return tuple(f"x{j + 1}" for j in range(count)) if names is None else tuple(map(str, names))
 
 
-class _Options(TypedDict, total=False):
+class _FeatureOptions(TypedDict, total=False):
     max_power: int | Sequence[int] | None
     constant: bool
 
 
 @overload
 def polynomial_features(
-    X: Host, degree: int, *, return_names: Literal[False] = False, **options: Unpack[_Options]
+    X: Host,
+    degree: int,
+    *,
+    return_names: Literal[False] = False,
+    **options: Unpack[_FeatureOptions],
 ) -> np.ndarray: ...
 @overload
 def polynomial_features(
-    X: Host, degree: int, *, return_names: Literal[True], **options: Unpack[_Options]
+    X: Host, degree: int, *, return_names: Literal[True], **options: Unpack[_FeatureOptions]
 ) -> tuple[np.ndarray, list[str]]: ...
 @overload
 def polynomial_features(
-    X: Host, degree: int, *, return_names: bool, **options: Unpack[_Options]
+    X: Host, degree: int, *, return_names: bool, **options: Unpack[_FeatureOptions]
 ) -> Any: ...
 @overload
 def polynomial_features(
-    X: jax.Array, degree: int, *, return_names: Literal[False] = False, **options: Unpack[_Options]
+    X: jax.Array,
+    degree: int,
+    *,
+    return_names: Literal[False] = False,
+    **options: Unpack[_FeatureOptions],
 ) -> jax.Array: ...
 @overload
 def polynomial_features(
-    X: jax.Array, degree: int, *, return_names: Literal[True], **options: Unpack[_Options]
+    X: jax.Array, degree: int, *, return_names: Literal[True], **options: Unpack[_FeatureOptions]
 ) -> tuple[jax.Array, list[str]]: ...
 @overload
 def polynomial_features(
-    X: jax.Array, degree: int, *, return_names: bool, **options: Unpack[_Options]
+    X: jax.Array, degree: int, *, return_names: bool, **options: Unpack[_FeatureOptions]
 ) -> Any: ...
 def polynomial_features(
     X: ArrayLike,
@@ -57,7 +67,7 @@ def polynomial_features(
     constant: bool = False,
     return_names: bool = False,
 ) -> AnyArray | tuple[AnyArray, list[str]]:
-    """Every product of at most `degree` variables, lowest degree first.
+    """Return every product of at most `degree` variables, lowest degree first.
 
     Args:
         X: `(..., m, p)`, or `(m,)` for one variable.
@@ -77,7 +87,8 @@ def polynomial_features(
     if data.ndim == 0:
         raise ValueError("X must have a row per example; got a single number")
     data = (data[:, None] if data.ndim == 1 else data).astype(dtype, copy=False)
-    xp, p, degree = namespace(data), data.shape[-1], whole_number("degree", degree, 0)
+    p = data.shape[-1]
+    degree = whole_number("degree", degree, 0)
     caps = np.ravel(degree if max_power is None else max_power).tolist()
     if len(caps) not in (1, p):
         raise ValueError(f"max_power has {len(caps)} entries; give one, or one per variable ({p})")
@@ -87,37 +98,50 @@ def polynomial_features(
         raise ValueError(f"these monomials number over {MAX_COLUMNS:,}; lower degree or max_power")
     require_memory("the features", data[..., :1].size * len(monomials) * data.itemsize)
 
+    xp = namespace(data)
     variables = xp.moveaxis(data, -1, 0)
-    if xp is np:  # each column is a lower one times a variable, written in place
-        variables = np.ascontiguousarray(variables)
-        columns = np.empty((len(monomials), *data.shape[:-1]), data.dtype)
-        columns[0], place = 1, {monomial: i for i, monomial in enumerate(monomials)}
-        for monomial, column in zip(monomials[1:], columns[1:], strict=True):
-            (*rest, (variable, power)) = monomial
-            lower = (*rest, (variable, power - 1)) if power > 1 else tuple(rest)
-            np.multiply(columns[place[lower]], variables[variable], out=column)
-    else:
-        factors = [[j for j, power in monomial for _ in range(power)] for monomial in monomials]
-        table = np.array([row + [p] * (len(factors[-1]) - len(row)) for row in factors], int)
-        columns = xp.concatenate([variables, xp.ones_like(variables[:1])])[table].prod(1)
+    columns = _in_place(variables, monomials) if xp is np else _by_gathering(variables, monomials)
     first = 0 if constant else 1
-    features = xp.moveaxis(columns[first:], 0, -1)
-    features = boundary.result(features)
+    features = boundary.result(xp.moveaxis(columns[first:], 0, -1))
     if not return_names:
         return features
     names = column_names(X, p)
-    return features, [
-        " ".join(names[j] + (f"^{power}" if power > 1 else "") for j, power in monomial) or "1"
-        for monomial in monomials[first:]
-    ]
+    return features, [_name(monomial, names) for monomial in monomials[first:]]
 
 
-def _monomials(caps: list[int], degree: int) -> Iterator[tuple[tuple[int, int], ...]]:
-    """As (variable, power) pairs, by degree and then in dictionary order."""
-    level: list[tuple[tuple[int, int], ...]] = [()]
+def _name(monomial: Monomial, names: Sequence[str]) -> str:
+    factors = (names[j] + (f"^{power}" if power > 1 else "") for j, power in monomial)
+    return " ".join(factors) or "1"
+
+
+def _in_place(variables: np.ndarray, monomials: list[Monomial]) -> np.ndarray:
+    """Write each monomial as a lower one times a variable. Both arrays have those first."""
+    variables = np.ascontiguousarray(variables)
+    columns = np.empty((len(monomials), *variables.shape[1:]), variables.dtype)
+    columns[0] = 1
+    place = {monomial: i for i, monomial in enumerate(monomials)}
+    for monomial, column in zip(monomials[1:], columns[1:], strict=True):
+        *rest, (variable, power) = monomial
+        lower = (*rest, (variable, power - 1)) if power > 1 else tuple(rest)
+        np.multiply(columns[place[lower]], variables[variable], out=column)
+    return columns
+
+
+def _by_gathering(variables: jax.Array, monomials: list[Monomial]) -> jax.Array:
+    """Gather each monomial's factors, filled out with ones, and multiply them all at once."""
+    factors = [[j for j, power in monomial for _ in range(power)] for monomial in monomials]
+    one = len(variables)  # the place of the row of ones
+    table = np.array([row + [one] * (len(factors[-1]) - len(row)) for row in factors], int)
+    return jnp.concatenate([variables, jnp.ones_like(variables[:1])])[table].prod(1)
+
+
+def _monomials(caps: list[int], degree: int) -> Iterator[Monomial]:
+    """Yield the monomials by degree, and then in dictionary order."""
+    level: list[Monomial] = [()]
     yield ()
     for _ in range(min(degree, sum(caps))):
-        lower, level = level, []
+        lower = level
+        level = []
         for monomial in lower:
             last, power = monomial[-1] if monomial else (-1, 0)
             raised = [(*monomial[:-1], (last, power + 1))] if 0 < power < caps[last] else []

@@ -20,8 +20,8 @@ from jaxml._core.arrays import matmul
 from jaxml._core.checks import choose, positive_class
 from jaxml._core.formulas import Loss, as_loss
 from jaxml._core.linalg import inverse_root
+from jaxml._core.links import LINKS, Link
 from jaxml._core.special import log1p_over, log_rising, softplus
-from jaxml.links import LINKS, Link
 
 __all__ = [
     "absolute",

@@ -29,7 +29,7 @@ WAVELENGTH = "Rest wavelength (Å)"
 def figure(
     rows: int = 1, columns: int = 1, size: tuple[float, float] = (7, 3.4), **options: Any
 ) -> tuple[Figure, Any]:
-    """A figure of a paper's width, and its axes.
+    """Make a figure of a paper's width, and return it with its axes.
 
     Example:
         >>> page, axes = figure(1, 2)
@@ -45,7 +45,7 @@ def figure(
 
 
 def method_errors(errors: Mapping[str, float], against: str) -> Figure:
-    """Each method's error as a percentage, beside the mean baseline."""
+    """Draw each method's error as a percentage, beside the mean baseline."""
     result, axes = figure(size=(7, 1.1 + 0.3 * len(errors)))
     colors = [GREY if name == "mean" else BLUE for name in errors]
     bars = axes.barh(list(errors), list(errors.values()), color=colors)
@@ -74,12 +74,13 @@ class View(NamedTuple):
 
     @property
     def top(self) -> float:
-        """Of the flux axis. A median keeps a sky residual or a cosmic ray from setting it."""
+        """The top of the flux axis. A median keeps a sky residual or cosmic ray from setting it."""
         lines = median_filter(np.nan_to_num(self.flux), 7, mode="constant").max()
         return float(1.15 * max(lines, 1.5 * self.continuum.max())) or 1.0
 
     @property
     def title(self) -> str:
+        """The name, with the redshift and χ² if they are known."""
         parts = [f"z = {self.redshift:.3f}", f"χ² = {self.chi2:.2f}"]
         return ", ".join([self.name, *(part for part in parts if not part.endswith("nan"))])
 
@@ -87,7 +88,7 @@ class View(NamedTuple):
 def views(
     spectra: Spectra, prediction: Prediction, span: Window, truth: np.ndarray | None = None
 ) -> Iterator[View]:
-    """Of the spectra that have a continuum. `truth` is on the prediction's wavelengths."""
+    """Yield a view of each spectrum that has a continuum. `truth` is on the prediction's grid."""
     rest = np.arange(np.floor(span[0]) - 10, span[1] + 1)
     bins = binned(replace(spectra, ebv=None, flux_unit=None), rest, becker_2013)
     window = prediction.wavelength
@@ -110,7 +111,7 @@ def views(
 
 
 def continua(shown: Sequence[View], band: str) -> Figure:
-    """For each quasar: the whole spectrum, then its forest above the transmission."""
+    """Draw each quasar's forest above its transmission, beside its whole spectrum."""
     result = Figure((7, 0.4 + 2.6 * len(shown)), dpi=200, layout="constrained")
     cells = result.add_gridspec(2 * len(shown), 2, height_ratios=[2, 1] * len(shown))
     for number, view in enumerate(shown):

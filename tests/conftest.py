@@ -44,7 +44,7 @@ def pytest_configure(config):
 @pytest.fixture(autouse=True, scope="module")
 def compilation(request):
     """Optimise only where running outlasts compiling, unless JAXML_OPTIMISE is set."""
-    heavy = request.path.parent.name == "quasar" or request.path.stem in HEAVY
+    heavy = "quasar" in request.path.parts[-3:] or request.path.stem in HEAVY
     quick = not heavy and not os.environ.get("JAXML_OPTIMISE")
     jax.config.update("jax_disable_most_optimizations", quick)
     os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(quick)  # for subprocesses

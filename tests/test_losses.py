@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 from jaxml import check_derivatives, hand_derived, losses
+from jaxml._core.links import slope
 from jaxml._core.special import log_factorial, log_rising
-from jaxml.links import slope
 from jaxml.models.glm.families import DISTRIBUTIONS
 
 

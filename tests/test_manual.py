@@ -1,4 +1,5 @@
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -12,8 +13,13 @@ def examples(name):
 
 
 @pytest.mark.parametrize("name", list(filter(examples, PAGES)))
-def test_examples_run_and_their_assertions_hold(name, tmp_path, monkeypatch):
+def test_examples_run_and_their_assertions_hold(name, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
+    if name == "tutorial.md":
+        shutil.copytree(request.getfixturevalue("course"), "data", copy_function=shutil.copyfile)
+        Path("data").chmod(0o755)
+        for source in request.getfixturevalue("surveys").glob("boss*"):
+            Path("data", source.name).symlink_to(source)
     exec(compile("\n".join(examples(name)), name, "exec"), {})
 
 

@@ -28,9 +28,7 @@ CALLS = {
 }
 LAYERS = [
     {"_core"},
-    {"status", "features", "hand_derived", "weighting", "differences", "precision"},
-    {"links", "derivatives"},
-    {"losses"},
+    {"features", "hand_derived", "derivatives", "losses"},
     {"optimize"},
     {"models"},
     {"smoothing"},
@@ -172,7 +170,7 @@ def test_no_modules_import_each_other_in_a_circle():
 
 
 KERNELS = [
-    "_core/linalg _core/special links losses quasar/continuum/inference",
+    "_core/linalg _core/special _core/links losses quasar/continuum/inference",
     "optimize/newton optimize/stopping optimize/first_order optimize/saddles optimize/kinks",
     "models/glm/objective models/glm/quick models/glm/inference models/glm/overdispersion",
     "models/glm/families models/glm/separation models/glm/edge models/glm/careful",

@@ -64,7 +64,11 @@ def test_monomials():
 
 
 def test_constant_predictor():
-    assert_allclose(*np.transpose(numbers("constant_predictor")), rtol=1e-7)
+    result = import_module("constant_predictor").study()
+    assert_allclose(*np.transpose(list(result.numbers.values())), rtol=1e-7)
+    curve = result.figures["constant_predictor"].axes[0].lines[0]
+    y = np.random.default_rng(0).lognormal(size=101)
+    assert_allclose(curve.get_ydata(), np.mean((curve.get_xdata()[:, None] - y) ** 2, 1))
 
 
 def test_cost_sensitive():
@@ -92,5 +96,5 @@ def test_all_run_without_the_course_files_and_say_so(tmp_path, monkeypatch):
     run_all(tmp_path)
     page = (tmp_path / "index.html").read_text()
     assert (page.count("<h2>"), page.count("these data are simulated")) == (len(STUDIES), 3)
-    assert all(f"<dt>{part}</dt>" in page for part in ("1(a)", "5(c) iii", "Exercise 1.2"))
+    assert all(f"<dt>{part}</dt>" in page for part in ("1(a)", "5(c) iii", "Bonus 2(b) iv"))
     assert page.count("<img") == len(list(tmp_path.glob("*.png"))) >= len(STUDIES)

@@ -21,6 +21,7 @@ importing = time.perf_counter() - start
 
 import numpy as np
 from jaxml import fit_glm, local_regression, losses, lowess, minimize, select_bandwidth, smooth
+from jaxml import Spectra, quasar
 globals().update(np.load("boss.npz"))
 rng = np.random.default_rng(0)
 def uneven(n): return np.sort(rng.uniform(0, n, n)), rng.normal(size=n)
@@ -56,6 +57,7 @@ ON_SPECTRA = {
     "68 BOSS spectra, in the rest frame": "smooth(rest, y, 5, weights=w)",
     "68 BOSS spectra, `robust=3`": "smooth(x, y, 5, weights=w, robust=3)",
     "68 BOSS spectra, `select_bandwidth`": "select_bandwidth(x, y, weights=w)",
+    "68 BOSS spectra, their continua": "quasar.load_model().predict(Spectra(x, y, w, z)).continuum",
 }
 
 
@@ -67,7 +69,7 @@ def report() -> None:
         arrays: dict[str, Any] = {}
         if boss is not None:
             arrays = {"x": boss.wavelength, "y": boss.flux, "w": boss.weights}
-            arrays["rest"] = boss.rest_wavelength
+            arrays |= {"rest": boss.rest_wavelength, "z": boss.redshift}
         np.savez(Path(folder) / "boss.npz", **arrays)
         for name, call in ((ON_SPECTRA if arrays else {}) | CALLS).items():
             command = [sys.executable, "-c", SCRIPT.format(call=call)]

@@ -35,20 +35,22 @@ ArrayLike: TypeAlias = Host | jax.Array
 
 
 def is_jax(value: object) -> TypeGuard[jax.Array]:
+    """Say whether a value is a JAX array, concrete or traced."""
     return type(value) is not np.ndarray and isinstance(value, jax.Array)  # the first is quicker
 
 
 def is_traced(*trees: object) -> bool:
+    """Say whether any leaf is being traced by a JAX transformation."""
     return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(trees))
 
 
 def namespace(*arrays: object) -> ModuleType:
-    """`jax.numpy` if any argument is a JAX array, else `numpy`."""
+    """Return `jax.numpy` if any argument is a JAX array, or else `numpy`."""
     return jnp if any(map(is_jax, arrays)) else np
 
 
 def float_type(data: AnyArray) -> np.dtype:
-    """The precision to compute in: float32 for float32 data, otherwise the widest at hand."""
+    """Return the precision to compute in: float32 for float32 data, else the widest at hand."""
     if is_jax(data):
         if data.dtype == np.float64:
             return data.dtype
@@ -62,18 +64,19 @@ def matmul(a: jax.Array, b: AnyArray) -> jax.Array: ...
 @overload
 def matmul(a: AnyArray, b: A) -> A: ...
 def matmul(a: AnyArray, b: AnyArray) -> AnyArray:
+    """Multiply matrices in full precision."""
     if namespace(a, b) is jnp:  # GPUs round float32 factors to TF32 unless told otherwise
         return jnp.matmul(a, b, precision="highest")
     return a @ b
 
 
 def gram(rows: jax.Array, weights: jax.Array) -> jax.Array:
-    """Σ w r rᵀ over the rows of a matrix."""
+    """Return Σ w r rᵀ, (p, p), over the rows of a matrix, (m, p)."""
     return matmul(rows.T * weights, rows)
 
 
 def polynomial(coefficients: Sequence[float], x: jax.Array) -> jax.Array:
-    """By Horner's rule, highest power first. Unlike `jnp.polyval`, it fuses with its neighbours."""
+    """Evaluate by Horner's rule, highest power first. Unlike `jnp.polyval`, XLA can fuse it."""
     highest = jnp.full_like(x, coefficients[0])
     return reduce(lambda total, next_one: total * x + next_one, coefficients[1:], highest)
 
@@ -81,7 +84,7 @@ def polynomial(coefficients: Sequence[float], x: jax.Array) -> jax.Array:
 def divide(
     numerator: AnyArray | float, denominator: A, valid: AnyArray, otherwise: float = 0.0
 ) -> A:
-    """A quotient where `valid`, whose gradient stays finite elsewhere."""
+    """Divide where `valid`, and give `otherwise` and a finite gradient elsewhere."""
     xp = namespace(numerator, denominator, valid)
     return xp.where(valid, numerator / xp.where(valid, denominator, 1), otherwise)
 

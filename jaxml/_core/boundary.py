@@ -33,10 +33,11 @@ class Boundary:
         )
 
     def dtype(self, data: AnyArray) -> np.dtype:
+        """Return the precision to compute in, for that main argument."""
         return float_type(data) if self.allows_float64 else np.dtype(np.float32)
 
     def local(self, tree: T) -> T:
-        """With NumPy views of its JAX arrays, if all are on the host. Those are quicker."""
+        """Turn JAX arrays into NumPy views, which are quicker, if all are on the host."""
         return jax.tree.map(np.asarray, tree) if self.jax_arrays and self.on_host else tree
 
     def computing(self) -> AbstractContextManager[None]:
@@ -45,6 +46,7 @@ class Boundary:
         return nullcontext() if self.traced else eager_float64()
 
     def result(self, tree: T) -> T:
+        """Return results in the kind of array that came, and on its device."""
         leaves = jax.tree.leaves(tree)
         if all(map(is_jax if self.jax_arrays else _is_writable, leaves)) or is_traced(leaves):
             return tree
@@ -68,7 +70,7 @@ def _is_writable(array: object) -> bool:
 
 
 def in_host_memory(array: AnyArray | None) -> bool:
-    """Whether NumPy can read `array` without a transfer."""
+    """Say whether NumPy can read `array` without a transfer."""
     if not is_jax(array):
         return True
     return not is_traced(array) and [device.platform for device in array.devices()] == ["cpu"]

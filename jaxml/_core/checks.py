@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeVar
 
@@ -21,7 +22,7 @@ class FitError(ValueError):
 
 
 def as_real(name: str, value: Any) -> AnyArray:
-    """An array of real numbers, not copied if it is one already. Masked entries become NaN."""
+    """Convert to an array of real numbers, with no copy if it is one. Masks become NaN."""
     if type(value) is np.ndarray and value.dtype.kind in "biuf":
         return value
     if type(value) is float:
@@ -62,7 +63,7 @@ def _as_array(name: str, value: Any) -> AnyArray:
         raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
 
 
-class Rule(NamedTuple):
+class Requirement(NamedTuple):
     """Something that an argument's values must satisfy. Its fields are those of `require`."""
 
     valid: Any
@@ -84,14 +85,17 @@ def require(valid: AnyArray | np.bool_, name: str, values: AnyArray | float, rul
 
 
 def positive_class(y: A) -> A:
-    """1 for the positive class and 0 for the other, from {0, 1}, {-1, 1} or boolean labels."""
-    xp, positive = namespace(y), y == 1
-    valid = positive | (y == (y == -1).any(-1, keepdims=True) * -1)
+    """Turn {0, 1}, {-1, 1} or boolean labels into 1 for the positive class, and 0."""
+    xp = namespace(y)
+    positive = y == 1
+    negative_label = -1 * (y == -1).any(-1, keepdims=True)  # each row uses either -1 or 0
+    valid = positive | (y == negative_label)
     require(valid, "y", y, "labels must be all 0 or 1, all -1 or 1, or booleans")
     return xp.where(valid, positive, float_type(y).type(np.nan))
 
 
 def whole_number(name: str, value: Any, lowest: int, highest: float = math.inf) -> int:
+    """Return an argument as an int, or raise if it is not one in that range."""
     if not isinstance(value, numbers.Integral) or not lowest <= int(value) <= highest:
         bounds = f"at least {lowest}" if highest == math.inf else f"from {lowest} to {highest}"
         raise ValueError(f"{name} must be a whole number, {bounds}; got {value!r}")
@@ -99,6 +103,7 @@ def whole_number(name: str, value: Any, lowest: int, highest: float = math.inf) 
 
 
 def choose(name: str, key: Any, options: Mapping[str, T]) -> T:
+    """Look an argument up among its options, or raise and list them."""
     if not isinstance(key, str) or key not in options:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}; got {key!r}")
     return options[key]
@@ -106,11 +111,10 @@ def choose(name: str, key: Any, options: Mapping[str, T]) -> T:
 
 def require_memory(what: str, size: float) -> None:
     """Refuse a result that cannot fit in this machine's memory."""
-    if size < 2**30:
+    if not hasattr(os, "sysconf"):  # Windows promises no memory that it lacks, so NumPy will refuse
         return
-    import psutil
-
-    if size > (memory := psutil.virtual_memory().total):
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if size > memory:
         raise ValueError(
             f"{what} would take {size / 1e9:,.0f} GB and this machine has {memory / 1e9:,.0f} GB;"
             " work in pieces"
@@ -118,13 +122,14 @@ def require_memory(what: str, size: float) -> None:
 
 
 def is_list_of_numbers(node: Any) -> bool:
+    """Say whether a node of a pytree is a list that stands for one array."""
     return isinstance(node, list) and all(
         isinstance(item, numbers.Number) or is_list_of_numbers(item) for item in node
     )
 
 
 def as_floats(tree: Any, name: str) -> Any:
-    """A pytree of floating-point arrays. A list of numbers counts as one array."""
+    """Convert a pytree to floating-point arrays. A list of numbers counts as one array."""
 
     def convert(leaf: Any) -> AnyArray:
         array = as_real(name, leaf)
@@ -134,7 +139,7 @@ def as_floats(tree: Any, name: str) -> Any:
 
 
 def as_arguments(args: Any) -> tuple[Any, ...]:
-    """A loss's further arguments, as pytrees of arrays that keep their types."""
+    """Convert a loss's further arguments to pytrees of arrays that keep their types."""
     if not isinstance(args, (tuple, list)):
         raise ValueError("args must be a tuple; for one argument, write args=(data,)")
 

@@ -55,7 +55,8 @@ def _describe(value: Any) -> Hashable:
 
 
 def _describe_program(program: Any) -> Hashable:
-    jaxpr, numbers = getattr(program, "jaxpr", program), {}  # type: ignore[var-annotated]
+    jaxpr = getattr(program, "jaxpr", program)
+    numbers: dict[Any, int] = {}
 
     def named(variables: Any) -> Hashable:
         return tuple(

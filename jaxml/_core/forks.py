@@ -14,6 +14,7 @@ def _note_fork() -> None:
 
 
 def require_runtime() -> None:
+    """Raise if this process was forked after JAX had started."""
     if _lost_runtime:
         raise RuntimeError(
             "this process was forked after JAX had started, and JAX cannot run in it; start workers"

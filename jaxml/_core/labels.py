@@ -11,6 +11,8 @@ import numpy as np
 
 
 class Labels(NamedTuple):
+    """One axis of a series or a data frame."""
+
     values: Any  # a pandas index
     are_columns: bool
 
@@ -20,15 +22,17 @@ def _axes(value: Any) -> list[Any]:
 
 
 def row_labels(value: Any) -> Labels | None:
+    """Return a pandas object's index, or None for anything else."""
     return Labels(axes[0], False) if (axes := _axes(value)) else None
 
 
 def last_labels(value: Any) -> Labels | None:
+    """Return a series's index or a frame's columns, or None for anything else."""
     return Labels(axes[-1], len(axes) > 1) if (axes := _axes(value)) else None
 
 
 def require_aligned(**arguments: Labels | None) -> None:
-    """Indexes must be equal. Columns may have names of their own, but not the same reordered."""
+    """Raise unless the indexes are equal. Columns may differ, but not just in their order."""
     found = [(name, labels) for name, labels in arguments.items() if labels]
     indexes = [entry for entry in found if not entry[1].are_columns]
     for other, (theirs, also_columns) in (indexes or found)[:1]:
@@ -45,7 +49,7 @@ def require_aligned(**arguments: Labels | None) -> None:
 
 
 def require_same_rows(arguments: Any) -> None:
-    """For a loss's arguments, which may be unrelated: none may be another's rows reordered."""
+    """Raise if one of a loss's arguments, which may be unrelated, has another's rows reordered."""
     first: dict[int, tuple[str, Any]] = {}
     for path, leaf in jax.tree.leaves_with_path(arguments):
         if axes := _axes(leaf):
@@ -67,9 +71,9 @@ def require_numeric(name: str, value: Any) -> None:
         kind = "" if levels <= {0, 1} or levels <= {-1, 1} else "categories"  # an indicator is fine
     elif getattr(dtype, "kind", "") == "O":
         entries = np.asarray(value, object).ravel()
-        kind = "text" * any(isinstance(entry, (str, bytes)) for entry in entries)
+        kind = "text" if any(isinstance(entry, (str, bytes)) for entry in entries) else ""
     else:
-        kind = "dates or times" * (getattr(dtype, "kind", "") in ("m", "M"))
+        kind = "dates or times" if getattr(dtype, "kind", "") in ("m", "M") else ""
     if kind:
         raise ValueError(
             f"{name} holds {kind}, not real numbers; make indicator columns with"
@@ -78,14 +82,14 @@ def require_numeric(name: str, value: Any) -> None:
 
 
 def is_row(value: Any, names: Sequence[str]) -> bool:
-    """Whether `value` is a series that holds one example, as `frame.iloc[0]` does."""
+    """Say whether `value` is a series that holds one example, as `frame.iloc[0]` does."""
     if len(axes := _axes(value)) != 1:
         return False
     return len(names) > 1 or (axes[0].dtype.kind == "O" and names[0] in axes[0])
 
 
 def in_order_of(names: Sequence[str], value: Any, name: str) -> Any:
-    """The columns of a data frame, or the entries of one of its rows, that have those names."""
+    """Take the columns of a data frame, or the entries of one of its rows, by those names."""
     if hasattr(value, "columns"):
         labels = list(value.columns)
     elif is_row(value, names):

@@ -24,7 +24,7 @@ _SMALL = 6  # rows; such matrices are quicker to factorise in place than in LAPA
 
 
 def unbatched(function: Callable[..., Any], small: Any = None) -> Callable[..., Any]:
-    """`function`, with no derivative, and applied to one member at a time under `vmap` on a CPU.
+    """Make `function` take one member at a time under `vmap` on a CPU. It has no derivative.
 
     `small` gives the same result without LAPACK, for when the first argument is a small matrix.
     """
@@ -52,7 +52,7 @@ def unbatched(function: Callable[..., Any], small: Any = None) -> Callable[..., 
 
 
 def _inverse_root_by_hand(A: Array) -> Array:
-    """Cholesky's formulae, an entry at a time, so that a batch runs each on whole vectors."""
+    """Apply Cholesky's formulae an entry at a time, so that a batch runs on whole vectors."""
     L: dict[tuple[int, int], Array] = {}
     W: list[Array] = []
     for j, unit in enumerate(jnp.eye(len(A), dtype=A.dtype)):
@@ -72,7 +72,7 @@ def _inverse_root(matrix: Array) -> Array:
 
 @jax.custom_jvp
 def inverse_root(matrix: Array) -> Array:
-    """W = L⁻¹ for A = L Lᵀ, so that A⁻¹ = WᵀW and log det A = -2 Σ log Wᵢᵢ.
+    """Return W = L⁻¹ for A = L Lᵀ, so that A⁻¹ = WᵀW and log det A = -2 Σ log Wᵢᵢ.
 
     It holds NaN unless A is positive definite.
     """
@@ -82,7 +82,8 @@ def inverse_root(matrix: Array) -> Array:
 @inverse_root.defjvp
 def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     """W A Wᵀ = I stays true, and W stays lower triangular."""
-    root, change = inverse_root(*primals), (tangents[0] + tangents[0].T) / 2
+    root = inverse_root(*primals)
+    change = (tangents[0] + tangents[0].T) / 2
     whitened = matmul(matmul(root, change), root.T)
     return root, -matmul(jnp.tril(whitened) - jnp.diag(jnp.diag(whitened)) / 2, root)
 
@@ -94,7 +95,7 @@ def _solve_by_hand(matrix: Array, vector: Array) -> tuple[Array, Array]:
 
 @partial(unbatched, small=_solve_by_hand)
 def solve_positive(matrix: Array, vector: Array) -> tuple[Array, Array]:
-    """A⁻¹b for a positive definite A, and the pivots of its elimination."""
+    """Return A⁻¹b for a positive definite A, and the pivots of its elimination."""
     factor = lax.linalg.cholesky(matrix, symmetrize_input=False)
     return cho_solve((factor, True), vector), jnp.diag(factor) ** 2
 

@@ -34,7 +34,7 @@ def round_up(size: int, cheap: int) -> int:
 
 
 def empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-    """A host array that JAX can use without copying it."""
+    """Allocate a host array that JAX can use without copying it."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if size < 2**14:  # copying so little is quicker than aligning it
         return np.empty(shape, dtype)
@@ -44,7 +44,7 @@ def empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
 
 
 def padded(array: A, shape: tuple[int, ...], fill: float = 0, dtype: DTypeLike | None = None) -> A:
-    """`array` in the leading corner of a larger one."""
+    """Put `array` in the leading corner of a larger one, and fill the rest."""
     dtype = np.dtype(array.dtype if dtype is None else dtype)
     if is_jax(array):
         widths = [(0, new - old) for new, old in zip(shape, array.shape, strict=True)]

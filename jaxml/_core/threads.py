@@ -73,13 +73,13 @@ def _blas(with_scipy: bool) -> Any:
 
 @cache
 def _blas_lock(process: int) -> threading.Lock:
-    """One per process, as a fork may copy a lock that is held."""
+    """Return one lock for each process, as a fork may copy a lock that is held."""
     return threading.Lock()
 
 
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
-    """For threads that each call BLAS. Callers take turns, so that the setting is restored."""
+    """Hold BLAS to one thread, for threads that each call it. Callers take turns at this."""
     libraries = _blas("scipy.linalg" in sys.modules)
     with _blas_lock(os.getpid()), libraries.limit(limits=1, user_api="blas"):
         yield

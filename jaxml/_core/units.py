@@ -6,13 +6,13 @@ LIGHT = 299_792.458  # km/s
 
 
 def unit_of(value: Any) -> Any:
-    """The astropy unit of a quantity or a table's column; None for anything else."""
+    """Return the astropy unit of a quantity or a table's column, or None for anything else."""
     unit = getattr(value, "unit", None)
     return unit if type(unit).__module__.startswith("astropy.units") else None
 
 
 def in_unit(name: str, value: Any, unit: Any) -> Any:
-    """A quantity as plain numbers in `unit`. Anything else is taken to be in that unit already."""
+    """Return a quantity as plain numbers in `unit`. Anything else is taken to be in it already."""
     if (own := unit_of(value)) is None:
         return value
     numbers = value.data if hasattr(value, "format") else value.value  # a column keeps its mask
@@ -23,17 +23,19 @@ def in_unit(name: str, value: Any, unit: Any) -> Any:
 
 
 def without_unit(value: Any) -> Any:
+    """Return a quantity's numbers, in its own unit."""
     return in_unit("", value, unit_of(value))
 
 
 def in_angstroms(name: str, value: Any) -> Any:
+    """Return a length, or a list of them, as plain numbers in Å."""
     if isinstance(value, (list, tuple)):
         return [in_angstroms(name, entry) for entry in value]
     return in_unit(name, value, "Angstrom")
 
 
 def as_weights(weights: Any, values: Any) -> Any:
-    """Inverse variances as plain numbers, for `values` in their own unit."""
+    """Return inverse variances as plain numbers, for `values` in their own unit."""
     if (own := unit_of(weights)) is None or unit_of(values) is None:
         if own is not None and own != "":
             raise ValueError(f"weights are in {own}, but the values that they weigh have no unit")
@@ -49,7 +51,7 @@ def as_variance(variance: Any, values: Any) -> Any:
 
 
 def unitless(name: str, value: Any) -> Any:
-    """For arguments whose unit nothing would keep track of."""
+    """Refuse an argument with a unit that nothing would keep track of."""
     if (unit := unit_of(value)) is not None:
         if unit.is_equivalent(""):
             return in_unit(name, value, "")

@@ -30,7 +30,7 @@ _STOP_SIGNALS = [
 )
 @click.version_option(__version__, prog_name="jaxml")
 def command() -> None:
-    """Smooth spectra, and predict quasar continua."""
+    """Smooth spectra by locally weighted regression, and predict quasar continua."""
 
 
 def run(arguments: Sequence[str] | None = None) -> int:
@@ -42,11 +42,14 @@ def run(arguments: Sequence[str] | None = None) -> int:
         error.show()
         return 2
     except click.ClickException as error:
-        message, status = error.format_message(), error.exit_code
+        return _failed(error.format_message(), error.exit_code)
     except click.Abort:
-        message, status = "interrupted", 130
+        return _failed("interrupted", 128 + signal.SIGINT)
     except (ValueError, OSError, MemoryError) as error:
-        message, status = str(error) or "out of memory", 1
+        return _failed(str(error) or "out of memory", 1)
+
+
+def _failed(message: str, status: int) -> int:
     click.echo(f"jaxml: {' '.join(message.split())}", err=True)
     return status
 

@@ -42,9 +42,11 @@ from jaxml.cli.common import PATH, bandwidth_value, progress, reading_options, s
 @click.option("--degree", type=click.IntRange(0, 3), default=1, show_default=True)
 @click.option(
     "--kernel",
-    type=click.Choice(["gaussian", "tricube", "epanechnikov"], case_sensitive=False),
+    type=str.lower,
+    metavar="NAME",
     default="gaussian",
     show_default=True,
+    help="Or another of the library's, such as tricube or epanechnikov.",
 )
 @click.option(
     "--robust",

@@ -120,21 +120,22 @@ def _multispec(header: Mapping[str, Any], count: int) -> np.ndarray:
     orders = re.findall(r'spec\d+\s*=\s*"([^"]*)"', _attribute(header, 2))
     try:
         fields = [list(map(float, order.upper().replace("D", "E").split())) for order in orders]
-        return np.stack([_dispersion(order, pixels) for order in fields])
-    except IndexError:
-        raise ValueError("its multispec cards are incomplete") from None
+    except ValueError:
+        fields = []
+    if not fields or min(map(len, fields)) < 9:
+        raise ValueError("its multispec cards are incomplete")
+    return np.stack([_dispersion(order, pixels) for order in fields])
 
 
 def _dispersion(fields: list[float], pixels: np.ndarray) -> np.ndarray:
     """Evaluate one order's `aperture beam type start step length z low high [functions]`."""
-    kind, start, step, doppler = fields[2], fields[3], fields[4], fields[6]
+    _, _, kind, start, step, _, doppler, _, _, *functions = fields
     if kind < 0:
         raise ValueError(_UNCALIBRATED)
     if kind in (0, 1):
         linear = (start + step * (pixels - 1)) / (1 + doppler)
         return 10**linear if kind == 1 else linear
     total = np.zeros(len(pixels))
-    functions = fields[9:]
     while functions:  # each is `weight offset type terms first last coefficients`
         weight, offset, function, terms, first, last, *rest = functions
         if function not in _POLYNOMIALS:

@@ -22,7 +22,7 @@ class _Index:
     """Finds the rows that have a numeric key."""
 
     def __init__(self, keys: np.ndarray) -> None:
-        """`keys` has a row for each of the catalogue's, and perhaps several keys in each."""
+        """Index `keys`, which has one key, or several, for each row of the catalogue."""
         places = np.flatnonzero(keys > 0)
         places = places[keys.ravel()[places].argsort(kind="stable")]
         self.keys = keys.ravel()[places].astype(np.int64)

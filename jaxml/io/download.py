@@ -1,10 +1,10 @@
 """The four files of Stanford's CS229 problem set 1 (Fall 2017)."""
 
+import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
-import pooch
 import requests
 
 from jaxml.io.staging import staged
@@ -14,6 +14,7 @@ _MIRROR = (
     "https://raw.githubusercontent.com/ilyarudyak/cs229-machine-learning/"
     "f7124cc7e611a8ce92d8a3ac0fc40ca6957e0afa/2017"
 )
+_TIMEOUT = 20  # seconds
 CHECKSUMS = {
     "quasar_train.csv": "325dce40863801bb9748b9ee17191d1acd1757916649475cad2df2d9b27baaca",
     "quasar_test.csv": "58efdc641592ac74ad0fefdd00d311a407ccc966220f36a033ed13fb4e952d26",
@@ -43,12 +44,14 @@ def _is_web_address(source: str) -> bool:
 
 def _download(url: str, path: Path, checksum: str) -> None:
     try:
-        pooch.HTTPDownloader(timeout=20)(url, str(path), None)
+        response = requests.get(url, timeout=_TIMEOUT)
+        response.raise_for_status()
     except requests.RequestException as error:
         status = getattr(error.response, "status_code", type(error).__name__)
         raise _SourceFailed(f"failed ({status})") from None
-    if pooch.file_hash(str(path)) != checksum:
+    if hashlib.sha256(response.content).hexdigest() != checksum:
         raise _SourceFailed("has the wrong checksum")
+    path.write_bytes(response.content)
 
 
 def fetch(name: str, folder: Path, sources: Sequence[str] = ()) -> Path:
@@ -56,8 +59,9 @@ def fetch(name: str, folder: Path, sources: Sequence[str] = ()) -> Path:
     for source in sources:
         if not _is_web_address(source):
             raise ValueError(f"{source!r} is not a web address such as https://host/folder")
-    target, cause = folder / name, ""
-    if target.exists() and pooch.file_hash(str(target)) != CHECKSUMS[name]:
+    target = folder / name
+    cause = ""
+    if target.exists() and hashlib.sha256(target.read_bytes()).hexdigest() != CHECKSUMS[name]:
         raise ValueError(
             f"{target}: its checksum is not that of the course's file; move it away and fetch again"
         )

@@ -18,10 +18,12 @@ class HasFlux(Protocol):
 
 
 def is_spectrum(value: Any) -> bool:
+    """Say whether a value is one of specutils' spectra."""
     return hasattr(value, "spectral_axis") and hasattr(value, "flux")
 
 
 def from_specutils(spectrum: Any, label: str) -> Spectra:
+    """Convert one, with its mask, its uncertainty and its units."""
     from astropy import units
     from astropy.nddata import InverseVariance
 
@@ -33,7 +35,8 @@ def from_specutils(spectrum: Any, label: str) -> Spectra:
     if not spectrum.spectral_axis.unit.is_equivalent(units.AA, units.spectral()):
         raise ValueError(f"the spectral axis is in {spectrum.spectral_axis.unit}; convert it to Å")
     bad = as_rows(False if spectrum.mask is None else spectrum.mask) != 0
-    flux, weights = np.where(bad, np.nan, as_rows(spectrum.flux.value)), None
+    flux = np.where(bad, np.nan, as_rows(spectrum.flux.value))
+    weights = None
     if spectrum.uncertainty is not None:
         with np.errstate(divide="ignore"):
             ivar = spectrum.uncertainty.represent_as(InverseVariance).quantity

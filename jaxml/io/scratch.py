@@ -18,6 +18,7 @@ class ScratchError(OSError):
 
 @contextmanager
 def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
+    """Make a hidden folder in `parent`, or in the system's temporary one, and remove it after."""
     with undisturbed:
         folder = Path(tempfile.mkdtemp(prefix=".jaxml-", dir=parent))
         _folders.add(folder)
@@ -30,6 +31,7 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
 
 @contextmanager
 def blaming_scratch() -> Iterator[None]:
+    """Report any failure of the disk inside as one of the temporary folder."""
     try:
         yield
     except OSError as error:

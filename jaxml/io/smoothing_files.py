@@ -16,7 +16,7 @@ from jaxml.io.inputs import Inputs, Paths, Progress, Receipt
 from jaxml.io.spectra import Spectra, stack
 from jaxml.io.spool import Spool
 from jaxml.io.staging import require_not_input, staged
-from jaxml.weighting import balanced_weights, pixels_averaged
+from jaxml.smoothing.weighting import balanced_weights, pixels_averaged
 
 _AUTO_CURVES = 256  # an automatic bandwidth comes from at most this many, evenly spread
 _LEAVE_OUT = 3  # resampling correlates a spectrum's noise over about this many pixels
@@ -58,7 +58,7 @@ def smooth_files(
     inputs = inputs or Inputs()
     if unit_of(bandwidth) is not None and bandwidth.unit.is_equivalent("m"):
         bandwidth = bandwidth.to_value("Angstrom")
-    smoothing = _Smoothing(bandwidth, **options)
+    smoothing = _BatchSmoother(bandwidth, **options)
     files = inputs.find(paths)
     require_not_input([output], inputs.all_files(files))
     with staged(output) as draft:
@@ -112,7 +112,7 @@ def smooth_array(
         >>> smooth_array("x.npy", "y.npy", "out.npy", 2).spectra
         4
     """
-    smoothing = _Smoothing(bandwidth, **options)
+    smoothing = _BatchSmoother(bandwidth, **options)
     require_not_input([Path(output)], [Path(file) for file in (x, y, ivar) if file])
     curves = npy.CurveFiles(Path(x), Path(y), Path(ivar) if ivar else None)
     with staged(Path(output)) as draft, npy.writer(draft, curves.shape, curves.dtype) as write:
@@ -129,7 +129,7 @@ def smooth_array(
 
 
 @dataclass(frozen=True)
-class _Smoothing:
+class _BatchSmoother:
     """How to smooth each batch."""
 
     bandwidth: Any
@@ -156,7 +156,7 @@ class _Smoothing:
             "kernel": self.kernel if isinstance(self.kernel, str) else "the user's own",
         }
 
-    def cross_validated(self, x: Any, y: Any, ivar: Any) -> "_Smoothing":
+    def cross_validated(self, x: Any, y: Any, ivar: Any) -> "_BatchSmoother":
         """Choose the bandwidth on some curves."""
         leave_out = self.leave_out
         if leave_out is None:  # a curve of a few points has too few to hold out so many

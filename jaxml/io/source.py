@@ -80,7 +80,7 @@ class Source:
 
     @cached_property
     def astropy(self) -> Any:
-        """The file as astropy's `HDUList`, with any odd cards mended."""
+        """The file as astropy's `HDUList`, with any odd cards repaired."""
         from astropy.io import fits
 
         try:

@@ -10,6 +10,7 @@ from jaxml.io.scratch import ScratchError, scratch_folder, undisturbed
 
 
 def require_not_input(outputs: Iterable[Path], inputs: Sequence[Path]) -> None:
+    """Raise if an output is one of the inputs, under any name."""
     for output in outputs:
         final = output.resolve()  # as `staged` does: the name may pass through a missing folder
         if final.exists() and any(path.exists() and final.samefile(path) for path in inputs):
@@ -18,7 +19,7 @@ def require_not_input(outputs: Iterable[Path], inputs: Sequence[Path]) -> None:
 
 @contextmanager
 def staged(target: Path) -> Iterator[Path]:
-    """A path to write a file or folder at. It becomes `target` only if all goes well.
+    """Yield a path to write a file or folder at. It becomes `target` only if all goes well.
 
     Files already in a target folder stay, unless new ones have their names.
     """

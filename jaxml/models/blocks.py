@@ -24,7 +24,7 @@ def _slices(start: int, stop: int, size: int) -> list[slice]:
 
 
 def sum_over_blocks(work: Callable[[slice], T], X: np.ndarray, copies: bool = True) -> T:
-    """Σ work(rows) over slices that cover the rows of X, for results that are pytrees.
+    """Sum the pytrees `work(rows)` over slices that cover the rows of X.
 
     Each thread takes an equal share, in one piece unless the work `copies` its rows.
     """

@@ -1,5 +1,6 @@
 """`fit_functional`: regression from curves to curves."""
 
+import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
@@ -17,10 +18,11 @@ from jaxml.models import neighbours
 from jaxml.models.tables import require_finite
 
 _CANDIDATES = (1, 2, 3, 5, 8, 12, 20, 30, 50)  # numbers of neighbours to cross-validate
+_PENALTIES = np.logspace(-6, 2, 25)  # to try, as shares of the inputs' largest variance
 _HELD_OUT = 1000  # curves that cross-validation predicts, at most
 
 
-class _CurveModel(Generic[Kind]):
+class _CurvePredictor(Generic[Kind]):
     centre: Kind  # the mean training input
     names: tuple[str, ...]  # of the training inputs' columns, if they had any
 
@@ -32,7 +34,7 @@ class _CurveModel(Generic[Kind]):
     @overload
     def predict(self, inputs: jax.Array) -> jax.Array: ...
     def predict(self, inputs: ArrayLike) -> AnyArray:
-        """The target curve for each input curve: `(..., n)` to `(..., d)`."""
+        """Predict the target curve for each input curve: `(..., n)` to `(..., d)`."""
         inputs = in_order_of(self.names, inputs, "inputs") if self.names else inputs
         inputs = as_real("inputs", inputs)
         if inputs.shape[-1:] != self.centre.shape:
@@ -55,13 +57,13 @@ def _computing(boundary: Boundary) -> AbstractContextManager[None]:
 
 
 def _for_speed(boundary: Boundary, tree: Any) -> Any:
-    """On the CPU, NumPy's partial sort is much faster than XLA's, and needs no compiling."""
+    """Use NumPy on a CPU, where its partial sort is much faster than XLA's."""
     return boundary.local(tree) if boundary.on_host else jax.tree.map(jax.numpy.asarray, tree)
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class NearestCurves(_CurveModel[Kind]):
+class NearestCurves(_CurvePredictor[Kind]):
     """Σ ker(dᵢ / h) targetᵢ / Σ ker(dᵢ / h) over the k nearest training inputs.
 
     d is the sum of squared differences, h is the largest d, and ker(t) = max(1 - t, 0). If that
@@ -76,6 +78,7 @@ class NearestCurves(_CurveModel[Kind]):
 
     @property
     def inputs(self) -> AnyArray:
+        """The training inputs less the centre, (m, n)."""
         return self.table[:, :-1]
 
     def _predict(self, centred: AnyArray) -> AnyArray:
@@ -91,7 +94,7 @@ class NearestCurves(_CurveModel[Kind]):
         return neighbours.in_blocks(work, queries, self.table, k, width)
 
     def _nearest(self, queries: AnyArray, k: int) -> tuple[AnyArray, AnyArray]:
-        """The k nearest inputs and their kernel weights."""
+        """Return the k nearest inputs and their kernel weights."""
         chosen = neighbours.extremes(self.table, queries, k)
         gaps = self.inputs[chosen] - queries[:, None]
         distance = namespace(gaps).vecdot(gaps, gaps)
@@ -106,7 +109,7 @@ class NearestCurves(_CurveModel[Kind]):
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class LinearMap(_CurveModel[Kind]):
+class LinearMap(_CurvePredictor[Kind]):
     """mean + (input - centre) · slopes, from ridge regression with strength `penalty`."""
 
     centre: Kind
@@ -183,7 +186,8 @@ def fit_functional(
         inputs=row_labels(inputs), targets=row_labels(targets), weights=row_labels(weights)
     )
     names = tuple(map(str, getattr(inputs, "columns", ())))
-    inputs, targets = as_real("inputs", inputs), as_real("targets", targets)
+    inputs = as_real("inputs", inputs)
+    targets = as_real("targets", targets)
     are_tables = inputs.ndim == targets.ndim == 2 and inputs.size and targets.size
     if not are_tables or len(inputs) != len(targets):
         raise ValueError(
@@ -221,6 +225,7 @@ def fit_functional(
 def _knn(
     centre: Kind, inputs: Kind, targets: Kind, _: Kind, neighbors: int | None
 ) -> NearestCurves:
+    """Keep the training curves, and cross-validate the number of neighbours if none is given."""
     table = neighbours.table_of(inputs, centre)
     model = NearestCurves(centre, table, targets.copy(), neighbors or 1)
     if neighbors is not None or len(inputs) < 3:
@@ -230,7 +235,7 @@ def _knn(
             "neighbors cannot be cross-validated under a JAX transformation; give a number"
         )
     host = jax.tree.map(np.asarray, model)
-    held = np.arange(0, len(inputs), -(-len(inputs) // _HELD_OUT))
+    held = np.arange(0, len(inputs), math.ceil(len(inputs) / _HELD_OUT))
     candidates = [k for k in _CANDIDATES if k < len(inputs)]
 
     def errors(rows: np.ndarray) -> np.ndarray:
@@ -245,17 +250,27 @@ def _knn(
 
 
 def _ridge(centre: Kind, inputs: Kind, targets: Kind, share: Kind) -> LinearMap:
-    xp, mean, root = namespace(inputs), matmul(share, targets), share[:, None] ** 0.5
-    X, Y = root * (inputs - centre).astype(centre.dtype, copy=False), root * (targets - mean)
+    """Fit ridge regression, with the penalty that has the least leave-one-out error.
+
+    In the eigenvectors V of XᵀX every penalty costs one division. A curve's held-out residual is
+    its residual over 1 - h, where h is its leverage.
+    """
+    xp = namespace(inputs)
+    mean = matmul(share, targets)
+    root = share[:, None] ** 0.5
+    X = root * (inputs - centre).astype(centre.dtype, copy=False)
+    Y = root * (targets - mean)
     # The smallest penalty bounds the rounding in XᵀX. JAX's SVD has no need of `linalg`.
     if xp is np and len(X) > X.shape[1] and X.dtype == np.float64:
         variances, V = np.linalg.eigh(matmul(X.T, X))
     else:
         _, singular, Vt = xp.linalg.svd(X, full_matrices=False)
-        variances, V = singular**2, Vt.T
-    scores, top = matmul(X, V), variances.max()
+        variances = singular**2
+        V = Vt.T
+    scores = matmul(X, V)
+    top = variances.max()
     projected = matmul(scores.T, Y)
-    penalties = xp.where(top > 0, top, 1) * xp.logspace(-6, 2, 25, dtype=X.dtype)
+    penalties = xp.where(top > 0, top, 1) * xp.asarray(_PENALTIES, X.dtype)
     all_others = 1 - share[:, None] - matmul(scores**2, 1 / (variances[:, None] + penalties))
 
     def left_out_error(penalty: AnyArray, others: AnyArray) -> AnyArray:

@@ -15,14 +15,14 @@ from jaxml._core.boundary import Boundary
 from jaxml._core.checks import FitError, positive_class
 from jaxml._core.compiling import compiled
 from jaxml._core.labels import last_labels, require_aligned, row_labels
+from jaxml._core.links import LOGIT
 from jaxml._core.padding import bucket, padded
+from jaxml._core.status import Outcome, Status, first_status
 from jaxml._core.threads import single_threaded_blas
-from jaxml.links import LOGIT
 from jaxml.models.blocks import STREAM_FROM, sum_over_blocks
 from jaxml.models.encoding import Columns, Levels, two_classes
 from jaxml.models.linear import elementwise, linear_predictor
 from jaxml.models.tables import as_vector, batch_shape, per_example, require_finite_columns
-from jaxml.status import Outcome, Status, first_status
 
 _ROUNDINGS = 4  # a column whose spread is within this many rounding errors is constant
 _SAMPLE = 500  # rows of a class, for a rough mean to measure from
@@ -59,7 +59,7 @@ class GDA(Outcome[Kind]):
             return elementwise(_sigmoid, linear_predictor(self.params, X, 0, boundary.dtype(X)))
 
 
-class _Moments(NamedTuple, Generic[A]):
+class _ClassMoments(NamedTuple, Generic[A]):
     """Of the examples' deviations from a rough mean of their class."""
 
     counts: A
@@ -134,7 +134,7 @@ def _fit_on_host(X: np.ndarray, y: np.ndarray, resolution: float) -> list[np.nda
     samples = [rows[:: len(rows) // _SAMPLE + 1] for rows in map(np.flatnonzero, member != 0)]
     rough = np.array([X[rows].sum(0, float) / len(rows) for rows in samples])
 
-    def work(rows: slice) -> _Moments:
+    def work(rows: slice) -> _ClassMoments:
         return _moments(X[rows], member[:, rows], rough)
 
     moments = sum_over_blocks(work, X)
@@ -142,18 +142,22 @@ def _fit_on_host(X: np.ndarray, y: np.ndarray, resolution: float) -> list[np.nda
         return list(map(np.array, _estimates(moments, rough, resolution)))
 
 
-def _moments(X: AnyArray, member: AnyArray, rough: AnyArray) -> _Moments:
+def _moments(X: AnyArray, member: AnyArray, rough: AnyArray) -> _ClassMoments:
     deviations = matmul(member.T, -rough)  # zero for padding, which is in neither class
     deviations += X  # in place, on the host
-    return _Moments(member.sum(1), matmul(member, deviations), matmul(deviations.T, deviations))
+    return _ClassMoments(
+        member.sum(1), matmul(member, deviations), matmul(deviations.T, deviations)
+    )
 
 
 @compiled
 def _estimates(
-    moments: _Moments[jax.Array], rough: jax.Array, resolution: jax.Array
+    moments: _ClassMoments[jax.Array], rough: jax.Array, resolution: jax.Array
 ) -> tuple[jax.Array, ...]:
-    counts, shift = moments.counts, moments.sums / moments.counts[:, None]
-    prior, means = counts[1] / counts.sum(), rough + shift
+    counts = moments.counts
+    shift = moments.sums / counts[:, None]
+    prior = counts[1] / counts.sum()
+    means = rough + shift
     covariance = (moments.products - matmul(moments.sums.T, shift)) / counts.sum()
 
     spread = jnp.sqrt(jnp.diag(covariance))

@@ -11,22 +11,23 @@ from jaxml._core.padding import bucket, padded
 def linear_predictor(
     params: AnyArray, X: AnyArray, offset: AnyArray | float, dtype: np.dtype
 ) -> AnyArray:
-    """θ·x + offset, where θ starts with an intercept if it is longer than x."""
+    """Return θ·x + offset, where θ starts with an intercept if it is longer than x."""
     if np.ndim(offset) and np.shape(offset)[-1:] != X.shape[-2:-1]:
         raise ValueError(
             f"offset has shape {np.shape(offset)}; it needs an entry per row of X {X.shape}"
         )
-    extra, xp = params.shape[-1] - X.shape[-1], namespace(params, X, offset)
+    xp = namespace(params, X, offset)
+    intercepts = params.shape[-1] - X.shape[-1]
     rows = X.astype(np.result_type(dtype, params.dtype), copy=False)
-    product = matmul(xp.atleast_2d(rows), params[..., extra:, None])
-    eta = (product[..., 0] + params[..., :1] * extra + offset).astype(rows.dtype)
+    product = matmul(xp.atleast_2d(rows), params[..., intercepts:, None])
+    eta = (product[..., 0] + params[..., :1] * intercepts + offset).astype(rows.dtype)
     return eta[..., 0] if X.ndim == 1 else eta
 
 
 def elementwise(
     compiled: Callable[..., AnyArray], eta: AnyArray, *others: AnyArray | float
 ) -> AnyArray:
-    """Host arrays are flattened and padded, so that any shape reuses one of a few programs."""
+    """Apply a compiled function. Host arrays are flattened and padded, to share a few programs."""
     if namespace(eta, *others) is not np:
         return compiled(eta, *others)
     arrays = np.broadcast_arrays(eta, *others)

@@ -20,7 +20,7 @@ _FEW = 12  # up to this many passes of `argmin` take less time than a partial so
 
 
 def table_of(rows: Kind, centre: Kind) -> Kind:
-    """The rows less the centre, with their squared norms as a last column."""
+    """Return the rows less the centre, with their squared norms as a last column."""
     if not isinstance(rows, np.ndarray):
         centred = (rows - centre).astype(centre.dtype)
         return jnp.c_[centred, jnp.vecdot(centred, centred)]
@@ -42,7 +42,7 @@ def _tiles(table: AnyArray, k: int) -> int:
 def in_blocks(
     work: Callable[[AnyArray], AnyArray], queries: AnyArray, table: AnyArray, k: int, width: int
 ) -> AnyArray:
-    """`work` on a few queries at a time, where each gathers k rows of that width."""
+    """Do `work` on a few queries at a time, where each gathers k rows of that width."""
     tiles = _tiles(table, k)
     held = _HELD if tiles > 1 else 16 * _HELD  # long rows need several queries to share a product
     size = max(held // max(len(table) // tiles, k * width), 1)
@@ -56,12 +56,15 @@ def in_blocks(
 
 
 def extremes(table: AnyArray, queries: AnyArray, k: int) -> AnyArray:
-    """For each query, the places of its k nearest rows and then of its farthest."""
-    xp, tiles = namespace(queries), _tiles(table, k)
+    """Return for each query the places of its k nearest rows and then of its farthest."""
+    xp = namespace(queries)
+    tiles = _tiles(table, k)
     factors = xp.concatenate([-2 * queries, xp.ones_like(queries[:, :1])], -1)
-    places, ranks = [], []
+    places = []
+    ranks = []
     for tile in range(tiles):
-        first, last = len(table) * tile // tiles, len(table) * (tile + 1) // tiles
+        first = len(table) * tile // tiles
+        last = len(table) * (tile + 1) // tiles
         rank = matmul(factors, table[first:last].T)
         found = _ends(rank, k)
         places.append(first + found)
@@ -72,6 +75,7 @@ def extremes(table: AnyArray, queries: AnyArray, k: int) -> AnyArray:
 
 
 def _ends(values: AnyArray, k: int) -> AnyArray:
+    """Return the places of each row's k least values, and then of its greatest."""
     least: AnyArray
     if isinstance(values, np.ndarray) and k <= _FEW:
         least = _least_one_by_one(values, k)
@@ -81,7 +85,8 @@ def _ends(values: AnyArray, k: int) -> AnyArray:
 
 
 def _least_one_by_one(values: np.ndarray, k: int) -> np.ndarray:
-    rows, found = np.arange(len(values)), []
+    rows = np.arange(len(values))
+    found = []
     for _ in range(k):
         place = values.argmin(-1)
         found.append((place, values[rows, place]))
@@ -92,8 +97,9 @@ def _least_one_by_one(values: np.ndarray, k: int) -> np.ndarray:
 
 
 def _least_by_groups(values: AnyArray, k: int) -> AnyArray:
-    """A row's k least values lie in the k groups with the least minima."""
-    xp, (rows, m) = namespace(values), values.shape
+    """Find each row's k least values, which lie in the k groups with the least minima."""
+    xp = namespace(values)
+    rows, m = values.shape
     size = math.isqrt(m // k)
     groups = m // size
     minima = values[:, : size * groups].reshape(rows, size, groups).min(1)

@@ -12,6 +12,7 @@ MAX_COLUMNS = 5000
 
 
 def as_matrix(X: Any) -> AnyArray:
+    """Return X as (..., m, p). A vector is one column."""
     data = as_real("X", X)
     if data.ndim == 0:
         raise ValueError("X must have a row per example; got a single number")
@@ -22,6 +23,7 @@ def as_matrix(X: Any) -> AnyArray:
 
 
 def per_example(name: str, values: Any, X: AnyArray) -> AnyArray:
+    """Return an argument that must have an entry for each row of X, (..., m)."""
     array = as_real(name, values)
     if array.ndim == 0 or array.shape[-1] != X.shape[-2]:
         raise ValueError(
@@ -48,6 +50,7 @@ def shape_of(values: Any) -> tuple[int, ...]:
 
 
 def batch_shape(**shapes: tuple[int, ...]) -> tuple[int, ...]:
+    """Broadcast the arguments' leading axes, or raise and name them."""
     try:
         return np.broadcast_shapes(*shapes.values()) if any(shapes.values()) else ()
     except ValueError:
@@ -56,11 +59,13 @@ def batch_shape(**shapes: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def require_finite(name: str, values: AnyArray) -> None:
+    """Raise at the first entry that is NaN or infinite."""
     finite = namespace(values).isfinite(values)
     require(finite, name, values, "remove or fill in missing and infinite values")
 
 
 def require_finite_columns(X: AnyArray, names: Sequence[str]) -> None:
+    """Do as `require_finite` does, and name the column."""
     try:
         require_finite("X", X)
     except ValueError as error:

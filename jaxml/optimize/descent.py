@@ -10,11 +10,11 @@ from jax.flatten_util import ravel_pytree
 
 from jaxml._core import linalg
 from jaxml._core.compiling import program
+from jaxml._core.status import Status, first_status
 from jaxml.optimize import first_order, newton, saddles, stopping
 from jaxml.optimize.implicit import differentiable_minimum
 from jaxml.optimize.leaves import Skeleton
 from jaxml.optimize.state import Derivatives, IfIndefinite, Rule, State
-from jaxml.status import Status, first_status
 
 
 class BoundLoss(NamedTuple):
@@ -32,7 +32,7 @@ class BoundLoss(NamedTuple):
         return result if self.has_aux else (result, None)
 
 
-class Task(NamedTuple):
+class LoopKey(NamedTuple):
     """All that the compiled loop depends on, beside the shapes of its arrays."""
 
     loss: BoundLoss
@@ -56,7 +56,7 @@ class Descent(NamedTuple):
 
 
 @program("task")
-def descend(task: Task, start: Any, args: Any, max_steps: Array, tol: float | None) -> Descent:
+def descend(task: LoopKey, start: Any, args: Any, max_steps: Array, tol: float | None) -> Descent:
     """Minimise from the free leaves `start`. `args` holds the held leaves and the loss's data."""
     point, unravel = ravel_pytree(start)
 
@@ -151,7 +151,7 @@ def _optax_stepper(
     tol: float | None,
     solver: Any,
     as_tree: Callable[[Array], Any],
-) -> Callable[[first_order.State], first_order.State]:
+) -> Callable[[first_order.OptaxState], first_order.OptaxState]:
     """Return the function that takes one step of an optax solver.
 
     The solver sees the parameters in their own shapes, as some treat each leaf apart.
@@ -163,7 +163,7 @@ def _optax_stepper(
         vector, _ = ravel_pytree(tree)
         return vector
 
-    def step(state: first_order.State) -> first_order.State:
+    def step(state: first_order.OptaxState) -> first_order.OptaxState:
         proposal = first_order.optax_step(
             solver, lambda tree: loss(as_vector(tree)), as_tree(state.params), state.solver_state
         )

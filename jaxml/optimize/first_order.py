@@ -13,9 +13,9 @@ from jax import Array, lax
 from jax.scipy.sparse.linalg import cg
 from jax.typing import DTypeLike
 
+from jaxml._core.status import Status, first_status
 from jaxml.optimize import kinks, newton, stopping
 from jaxml.optimize.state import Derivatives, IfIndefinite, Rule
-from jaxml.status import Status, first_status
 
 _DENSE_UP_TO = 256  # parameters; past that the Newton step comes from conjugate gradients
 _CG_TOL = 1e-3  # only that step's length matters, so three digits are plenty
@@ -24,7 +24,7 @@ _SLOW = 10  # times the tolerance: an update so small prompts a check
 _BOUNCES = 16  # steps' lengths: a solver that bounces about a kink stays this near to it
 
 
-class State(NamedTuple):
+class OptaxState(NamedTuple):
     """An iterate, with what the checks so far have found."""
 
     params: Array
@@ -62,12 +62,12 @@ def optax_step(solver: Any, loss: Callable[[Any], Array], params: Any, state: An
     return Proposal(optax.apply_updates(params, updates), new, value)
 
 
-def begin(start: Array, solver_state: Any) -> State:
+def begin(start: Array, solver_state: Any) -> OptaxState:
     """Return the state before the first step."""
     zeros = jnp.zeros_like(start)
     no = jnp.bool_(False)
     zero = jnp.int32(0)
-    return State(
+    return OptaxState(
         params=start,
         solver_state=solver_state,
         peak=zeros,
@@ -91,19 +91,19 @@ def _size(params: Array, start: Array) -> Array:
 
 
 def advance(
-    state: State,
+    state: OptaxState,
     proposal: Proposal,
     loss: Callable[[Array], Array],
     start: Array,
     rule: Rule,
-) -> State:
+) -> OptaxState:
     """Take the solver's proposal, unless the present point turns out to be the minimum."""
     params, solver_state, value = proposal
     slow = ~(jnp.linalg.norm(params - state.params) > _SLOW * rule.tol * _size(state.params, start))
     last = state.steps >= rule.max_steps
     due = (state.steps == 0) | last | (slow & (state.steps >= state.next_check))
 
-    def check() -> tuple[Array, State]:
+    def check() -> tuple[Array, OptaxState]:
         at_minimum, checked = _check(state, loss, start, rule)
         return at_minimum, checked._replace(next_check=state.steps + state.steps // 8 + 1)
 
@@ -145,8 +145,8 @@ def _has_schedule(solver_state: Any) -> bool:
 
 
 def _check(
-    state: State, loss: Callable[[Array], Array], start: Array, rule: Rule
-) -> tuple[Array, State]:
+    state: OptaxState, loss: Callable[[Array], Array], start: Array, rule: Rule
+) -> tuple[Array, OptaxState]:
     """Say whether this is the minimum, and the loss has not merely gone flat towards infinity."""
     params = state.params
     eps = jnp.finfo(params.dtype).eps

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 from jaxml._core.arrays import AnyArray
 from jaxml._core.checks import as_floats, is_list_of_numbers
 
-_FREE, _HELD = object(), object()
+_FREE = object()  # marks a leaf that the solver moves
+_HELD = object()  # and an array that it does not
 
 
 class Skeleton(NamedTuple):
@@ -20,12 +21,13 @@ class Skeleton(NamedTuple):
     leaves: tuple[Any, ...]
 
     def filled(self, free: Sequence[AnyArray], held: Sequence[AnyArray]) -> Any:
+        """Rebuild the pytree from its two lists of arrays."""
         arrays = {id(_FREE): iter(free), id(_HELD): iter(held)}
         leaves = (next(arrays[id(leaf)]) if id(leaf) in arrays else leaf for leaf in self.leaves)
         return self.structure.unflatten(leaves)
 
     def bare(self, free: Sequence[AnyArray]) -> Any:
-        """With None for all else, as optax takes a model."""
+        """Rebuild it with None for all but the free leaves, as optax takes a model."""
         arrays = iter(free)
         return self.structure.unflatten(
             next(arrays) if leaf is _FREE else None for leaf in self.leaves
@@ -37,7 +39,7 @@ def _is_module(node: Any) -> bool:
 
 
 def split(tree: Any) -> tuple[list[AnyArray], list[AnyArray], Skeleton]:
-    """The free leaves, as floats; the arrays that are held fixed; and the rest."""
+    """Return the free leaves as floats, the arrays that are held fixed, and the rest."""
 
     def in_module(leaf: Any) -> Any:
         if not hasattr(leaf, "dtype"):

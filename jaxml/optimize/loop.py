@@ -13,9 +13,9 @@ from jaxml._core.checks import as_arguments, require_memory, whole_number
 from jaxml._core.compiling import Effort, compiling_with, is_outside_traces
 from jaxml._core.fingerprints import entries_touched, fingerprint, trace
 from jaxml._core.forks import require_runtime
-from jaxml.optimize.descent import BoundLoss, Task, descend
+from jaxml._core.status import Outcome, Status
+from jaxml.optimize.descent import BoundLoss, LoopKey, descend
 from jaxml.optimize.leaves import split
-from jaxml.status import Outcome, Status
 
 MAX_NEWTON_PARAMETERS = 10_000
 _SMALL_STEP = 2**20  # entries touched for a Hessian; so few take a millisecond unoptimised
@@ -99,7 +99,7 @@ def minimize(
     with jax.enable_x64((boundary.allows_float64 and not boundary.traced) or jax.enable_x64.value):
         known = _inspect(bound, start, args)
         is_plain = solver == "newton" and is_outside_traces()
-        task = Task(bound, known.version, solver, kept_iterates, is_plain)
+        task = LoopKey(bound, known.version, solver, kept_iterates, is_plain)
         is_small = solver == "newton" and known.work * size < _SMALL_STEP
         with compiling_with(Effort.LEAST if is_small else Effort.MOST):
             found = descend(task, start, args, max_steps, tol)

@@ -23,9 +23,9 @@ from jax import Array, lax
 from jaxml._core import linalg
 from jaxml._core.arrays import matmul, on_host
 from jaxml._core.compiling import compiled
+from jaxml._core.status import Status, first_status
 from jaxml.optimize import stopping
 from jaxml.optimize.state import Derivatives, IfIndefinite, Rule, State
-from jaxml.status import Status, first_status
 
 _ARMIJO = 1e-4  # the share of its promised gain that a step must deliver
 _LOSS_ROUNDING = 0.75  # eps to this power allows for a sum of millions of terms

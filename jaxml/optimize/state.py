@@ -8,7 +8,7 @@ import jax
 from jax import Array
 
 from jaxml._core.arrays import A
-from jaxml.status import Status
+from jaxml._core.status import Status
 
 
 class Derivatives(NamedTuple, Generic[A]):

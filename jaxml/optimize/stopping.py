@@ -12,8 +12,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
+from jaxml._core.status import Status, first_status
 from jaxml.optimize.state import Rule, State
-from jaxml.status import Status, first_status
 
 NEAR_ZERO = 1e-4  # a parameter that ends at zero is measured by this share of how far it came
 NEGLIGIBLE = 0.6  # eps to this power is well over rounding, and well under any tolerance

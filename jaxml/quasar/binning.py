@@ -10,7 +10,7 @@ from jaxml._core.arrays import A
 from jaxml.io.spectra import Spectra
 from jaxml.quasar.forest import OpticalDepth, becker_2013, mean_transmission
 from jaxml.quasar.response import response
-from jaxml.weighting import balanced_weights, weighted_means
+from jaxml.smoothing.weighting import balanced_weights, weighted_means
 
 FEWEST_BINS = 20  # with data; fewer say too little to set a continuum by
 _SPIKE = 10  # times its neighbours, and times its noise

@@ -24,7 +24,7 @@ def simulate(
     snr: float = 10.0,
     redshift: float | tuple[float, float] | None = None,
     redshift_error: float = 0.0,
-    forest: bool | None = None,
+    forest: bool = True,
     tau_eff: OpticalDepth = becker_2013,
     wavelength: ArrayLike | None = None,
 ) -> tuple[Spectra, np.ndarray]:
@@ -39,7 +39,7 @@ def simulate(
         snr: The signal-to-noise ratio of a pixel at rest 1450 Å.
         redshift: A value or a range to draw from. Without it the spectra are rest-frame.
         redshift_error: The scatter of the reported redshifts, in km/s.
-        forest: Absorb the light blueward of Lyman α. By default, whenever there are redshifts.
+        forest: Absorb the light blueward of Lyman α, if there are redshifts.
         tau_eff: The forest's effective optical depth, as a function of redshift.
         wavelength: The grid. By default 1000 to 1599 Å in steps of 1 Å, or, with redshifts, 4,600
             pixels of the BOSS lattice from 3565 Å.
@@ -59,8 +59,8 @@ def simulate(
         raise ValueError(
             "snr must be positive and finite, and redshift_error from 0 to 10,000 km/s"
         )
-    if redshift is None and (forest or redshift_error):
-        raise ValueError("forest and redshift_error need a redshift, such as redshift=(2.2, 3.5)")
+    if redshift is None and redshift_error:
+        raise ValueError("redshift_error needs a redshift, such as redshift=(2.2, 3.5)")
     limits = np.ravel(0.0 if redshift is None else redshift)
     if len(limits) > 2 or not 0 <= limits[0] <= limits[-1] < 10:
         raise ValueError(
@@ -82,7 +82,7 @@ def simulate(
     for rows in (slice(start, start + _CHUNK) for start in range(0, count, _CHUNK)):
         rest = grid / (1 + z[rows, None])
         flux[rows] = continua[rows] = brightness[rows] * _continua(rest, rng)
-        if redshift is not None and forest is not False:
+        if redshift is not None and forest:
             flux[rows] *= _forest(grid, rest, tau_eff, rng)
         flux[rows] += brightness[rows] / snr * rng.normal(size=rest.shape)
     weights = np.repeat((snr / brightness) ** 2, len(grid), 1)

@@ -5,10 +5,6 @@
 any repairs.
 """
 
-from jaxml.smoothing.bandwidth import select_bandwidth
-from jaxml.smoothing.cleveland import lowess
-from jaxml.smoothing.kernels import Kernel
-from jaxml.smoothing.regression import local_regression
-from jaxml.smoothing.smoother import smooth
+import lazy_loader
 
-__all__ = ["Kernel", "local_regression", "lowess", "select_bandwidth", "smooth"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

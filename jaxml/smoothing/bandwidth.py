@@ -30,7 +30,7 @@ from jaxml.smoothing.smoother import local_model
 _IN_CACHE = ChunkSize(cpu=2**16, accelerator=2**16)  # for NumPy's many passes over each chunk
 
 
-class _Options(TypedDict, total=False):
+class _BandwidthOptions(TypedDict, total=False):
     weights: ArrayLike | None
     degree: int
     kernel: str | Kernel
@@ -40,9 +40,11 @@ class _Options(TypedDict, total=False):
 
 
 @overload
-def select_bandwidth(x: ArrayLike, y: Host, **options: Unpack[_Options]) -> np.ndarray: ...
+def select_bandwidth(x: ArrayLike, y: Host, **options: Unpack[_BandwidthOptions]) -> np.ndarray: ...
 @overload
-def select_bandwidth(x: ArrayLike, y: jax.Array, **options: Unpack[_Options]) -> jax.Array: ...
+def select_bandwidth(
+    x: ArrayLike, y: jax.Array, **options: Unpack[_BandwidthOptions]
+) -> jax.Array: ...
 def select_bandwidth(
     x: ArrayLike,
     y: ArrayLike,
@@ -54,7 +56,7 @@ def select_bandwidth(
     leave_out: int = 0,
     axis: int = -1,
 ) -> AnyArray:
-    """The bandwidth for `smooth` with the least leave-one-out squared error.
+    """Choose the bandwidth for `smooth` with the least leave-one-out squared error.
 
     The search runs from about half the typical spacing of `x` to ten times its span, and returns
     that end if the error keeps falling towards it. Other arguments are as in `smooth`.
@@ -77,7 +79,8 @@ def select_bandwidth(
     leave_out = whole_number("leave_out", leave_out, 0, 1000)
     task = HeldOutError(local_model(kernel, degree), neighbours=leave_out)
     given, layout = as_curves(x, y, weights, None, None, axis)
-    boundary, batch = Boundary(given), given.y.shape[:-1]
+    boundary = Boundary(given)
+    batch = given.y.shape[:-1]
     if 0 in batch:
         raise ValueError(f"y has shape {given.y.shape}, so there is no curve to choose from")
     dtype = boundary.dtype(given.y)

@@ -28,7 +28,7 @@ _ROUNDING = 1e-10  # so that 0.29 × 100 points makes 29, as in statsmodels
 _SLACK = 8  # points in a band, for those that tie with a window's ends
 
 
-class _Options(TypedDict, total=False):
+class _LowessOptions(TypedDict, total=False):
     weights: ArrayLike | None
     at: ArrayLike | None
     robust: int
@@ -42,7 +42,7 @@ def lowess(
     fraction: float = ...,
     *,
     return_std: Literal[False] = False,
-    **options: Unpack[_Options],
+    **options: Unpack[_LowessOptions],
 ) -> np.ndarray: ...
 @overload
 def lowess(
@@ -51,11 +51,16 @@ def lowess(
     fraction: float = ...,
     *,
     return_std: Literal[True],
-    **options: Unpack[_Options],
+    **options: Unpack[_LowessOptions],
 ) -> tuple[np.ndarray, np.ndarray]: ...
 @overload
 def lowess(
-    x: ArrayLike, y: Host, fraction: float = ..., *, return_std: bool, **options: Unpack[_Options]
+    x: ArrayLike,
+    y: Host,
+    fraction: float = ...,
+    *,
+    return_std: bool,
+    **options: Unpack[_LowessOptions],
 ) -> Any: ...
 @overload
 def lowess(
@@ -64,7 +69,7 @@ def lowess(
     fraction: float = ...,
     *,
     return_std: Literal[False] = False,
-    **options: Unpack[_Options],
+    **options: Unpack[_LowessOptions],
 ) -> Array: ...
 @overload
 def lowess(
@@ -73,11 +78,16 @@ def lowess(
     fraction: float = ...,
     *,
     return_std: Literal[True],
-    **options: Unpack[_Options],
+    **options: Unpack[_LowessOptions],
 ) -> tuple[Array, Array]: ...
 @overload
 def lowess(
-    x: ArrayLike, y: Array, fraction: float = ..., *, return_std: bool, **options: Unpack[_Options]
+    x: ArrayLike,
+    y: Array,
+    fraction: float = ...,
+    *,
+    return_std: bool,
+    **options: Unpack[_LowessOptions],
 ) -> Any: ...
 def lowess(
     x: ArrayLike,

@@ -50,7 +50,8 @@ def run(task: Task, given: Curves[AnyArray], outputs: int = 1) -> list[AnyArray]
 
 def _with_known_positions_sorted(curves: Curves, dtype: np.dtype) -> tuple[Curves, Orders]:
     """Check and sort whichever of `x` and `at` is NumPy's, in float64."""
-    x, at = curves.x, curves.at
+    x = curves.x
+    at = curves.at
     inputs.check_positions(*(a if isinstance(a, np.ndarray) else None for a in (x, at)))
     both_known = isinstance(x, np.ndarray) and isinstance(at, np.ndarray | None)
     if both_known and (x.dtype.kind != "f" or dtype == np.float32):

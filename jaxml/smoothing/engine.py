@@ -65,7 +65,7 @@ class Smoother(NamedTuple):
 
 @program("model")
 def _sum_and_solve(model: LocalModel, windows: Windows, data: Data) -> Fit:
-    """The usual program. Its value is `DOUBTFUL` where the sums are too rough to settle it."""
+    """Sum and solve. The value is `DOUBTFUL` where the sums are too rough to settle it."""
     grid = windows.grid
 
     def finish(sums: Sums, given: tuple[Array, Array, Array, Data | None]) -> Fit:

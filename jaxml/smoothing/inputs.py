@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jaxml._core.arrays import A, AnyArray, namespace
-from jaxml._core.checks import Rule, as_real, require, whole_number
+from jaxml._core.checks import Requirement, as_real, require, whole_number
 from jaxml._core.labels import last_labels, require_aligned, row_labels
 from jaxml._core.units import as_variance
 from jaxml.smoothing.quantities import Units, plain_numbers
@@ -59,6 +59,7 @@ class Layout(NamedTuple):
     single_query: bool
 
     def restore(self, values: AnyArray, derivative: int = 0) -> AnyArray:
+        """Give a result the caller's axis and units."""
         if self.single_query:
             values = values[..., 0]
         elif self.axis != -1:
@@ -80,9 +81,11 @@ def as_curves(
     _require_aligned(x, y, weights, at, bandwidth, variance, axis)
     variance = None if variance is None else as_real("variance", as_variance(variance, y))
     given, units = plain_numbers(x, y, weights, at, bandwidth, absolute_weights)
-    x, y, bandwidth = as_real("x", given[0]), as_real("y", given[1]), as_real("bandwidth", given[4])
-    weights = None if weights is None else as_real("weights", given[2])
-    at = None if at is None else as_real("at", given[3])
+    x = as_real("x", given.x)
+    y = as_real("y", given.y)
+    bandwidth = as_real("bandwidth", given.bandwidth)
+    weights = None if weights is None else as_real("weights", given.weights)
+    at = None if at is None else as_real("at", given.at)
     if y.ndim == 0 or y.shape[whole_number("axis", axis, -y.ndim, y.ndim - 1)] == 0:
         raise ValueError(f"y has shape {y.shape}; its axis {axis} must hold at least one point")
     if y.shape[axis] == 1 and y.size > 1:
@@ -90,7 +93,8 @@ def as_curves(
             f"y has shape {y.shape}, which along axis {axis} is {y.size} curves of one point each;"
             f" pass axis={np.argmax(y.shape)}, or flatten x and y"
         )
-    layout, n = Layout(units, axis, at is not None and at.ndim == 0), y.shape[axis]
+    layout = Layout(units, axis, at is not None and at.ndim == 0)
+    n = y.shape[axis]
     if variance is not None and variance.ndim == 0:
         variance = namespace(variance).broadcast_to(variance, (n,))
     for name, array in (("x", x), ("weights", weights), ("variance", variance)):
@@ -152,26 +156,28 @@ def is_valid_bandwidth(bandwidth: AnyArray) -> AnyArray:
     return (bandwidth > 0) & (bandwidth < np.inf)
 
 
-def _position_rules(x: Any, at: Any) -> Iterator[Rule]:
+def _position_rules(x: Any, at: Any) -> Iterator[Requirement]:
     if x is not None:
-        yield Rule(~namespace(x).isinf(x), "x", x, _MARK_MISSING)
+        yield Requirement(~namespace(x).isinf(x), "x", x, _MARK_MISSING)
     if at is not None:
-        yield Rule(abs(at) != np.inf, "at", at, "query points must be finite")
+        yield Requirement(abs(at) != np.inf, "at", at, "query points must be finite")
 
 
-def value_rules(y: Any, w: Any, variance: Any) -> Iterator[Rule]:
+def value_rules(y: Any, w: Any, variance: Any) -> Iterator[Requirement]:
     """Yield the rules for values, their weights and their variance. The last two may be None."""
     if w is None:
-        yield Rule(abs(y) != np.inf, "y", y, _MARK_MISSING)
+        yield Requirement(abs(y) != np.inf, "y", y, _MARK_MISSING)
     else:
         allowed = ((w >= 0) & (w < np.inf)) | ((w != w) & (y != y))
         remedy = "weights must be finite and not negative; 0 marks missing data"
-        yield Rule(allowed, "weights", w, remedy)
-        yield Rule((abs(y) != np.inf) | (w == 0), "y", y, f"{_MARK_MISSING} or a zero weight")
+        yield Requirement(allowed, "weights", w, remedy)
+        yield Requirement(
+            (abs(y) != np.inf) | (w == 0), "y", y, f"{_MARK_MISSING} or a zero weight"
+        )
     if variance is not None:
         unused = y != y if w is None else (y != y) | (w == 0)
         allowed = ((variance >= 0) & (variance < np.inf)) | unused
-        yield Rule(allowed, "variance", variance, "it must be finite and not negative")
+        yield Requirement(allowed, "variance", variance, "it must be finite and not negative")
 
 
 def check_positions(x: Any, at: Any) -> None:
@@ -189,7 +195,8 @@ def check_values(curves: Curves) -> None:
 
 def has_valid_values(curves: Curves[np.ndarray]) -> bool:
     """Say whether NumPy's values and weights are valid, in few passes if they plainly are."""
-    y, w = curves.y, curves.weights
+    y = curves.y
+    w = curves.weights
     has_plain_weights = w is None or (w.min() >= 0 and w.max() < np.inf)
     if has_plain_weights and curves.variance is None and not np.isinf(y).any():
         return True

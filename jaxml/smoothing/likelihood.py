@@ -20,7 +20,7 @@ from jax import Array, lax
 from jaxml._core import linalg
 from jaxml._core.arrays import divide, gram, matmul
 from jaxml._core.compiling import program
-from jaxml.links import slope
+from jaxml._core.links import slope
 from jaxml.models.glm.families import GAUSSIAN
 from jaxml.models.glm.likelihood import Likelihood
 from jaxml.models.glm.objective import Dense, Objective
@@ -35,7 +35,7 @@ _SOLVER = Solver("newton", max_steps=50, tol=None)  # a separated mean is at its
 _POINTS_AT_ONCE = 2**17  # in the windows that are fitted side by side
 
 
-class Design(NamedTuple):
+class LocalDesign(NamedTuple):
     """What to fit at each query."""
 
     kernel: Kernel
@@ -66,7 +66,7 @@ def monomials(t: Array, degree: int) -> Array:
     return jnp.stack([reduce(mul, some, ones) for of_degree in factors for some in of_degree])
 
 
-def penalties(design: Design, sample: Sample) -> Array:
+def penalties(design: LocalDesign, sample: Sample) -> Array:
     """Return the penalty on each coefficient of φ(t), (p,). On those of φ(x - q) it is l2."""
     return (sample.l2 * monomials(sample.bandwidth**-2, design.degree)).at[0].set(0)
 
@@ -77,7 +77,7 @@ def queries_at_once(sample: Sample) -> int:
 
 
 @program("design")
-def fit_queries(design: Design, sample: Sample, queries: Array) -> Fit:
+def fit_queries(design: LocalDesign, sample: Sample, queries: Array) -> Fit:
     """Fit each response at each of the queries, (m, predictors). The fields are (m, responses)."""
     shares_weights = len(sample.w) == 1
     w = sample.w[0] if shares_weights else sample.w
@@ -89,7 +89,7 @@ def fit_queries(design: Design, sample: Sample, queries: Array) -> Fit:
     return jax.vmap(at)(queries)
 
 
-def _fit_at(design: Design, sample: Sample, query: Array, y: Array, w: Array) -> Fit:
+def _fit_at(design: LocalDesign, sample: Sample, query: Array, y: Array, w: Array) -> Fit:
     t = (sample.X - query) / sample.bandwidth
     squared = (t**2).sum(1)
     K = design.kernel.of_squared(squared)

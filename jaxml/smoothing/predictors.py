@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxml._core.arrays import AnyArray, namespace, without_gradient
-from jaxml._core.checks import Rule, as_real, require
+from jaxml._core.checks import Requirement, as_real, require
 from jaxml._core.labels import in_order_of, last_labels, require_aligned, row_labels
 from jaxml.features import column_names
 from jaxml.models.encoding import two_classes
@@ -17,7 +17,7 @@ from jaxml.models.glm.likelihood import Likelihood
 from jaxml.models.tables import as_matrix
 from jaxml.smoothing.direct import MAX_PAIRS
 from jaxml.smoothing.inputs import is_valid_bandwidth, value_rules
-from jaxml.smoothing.likelihood import Design, Sample
+from jaxml.smoothing.likelihood import LocalDesign, Sample
 
 MAX_MONOMIALS = 300  # in the local polynomial: 23 predictors at degree 2
 
@@ -34,7 +34,7 @@ class Arguments(NamedTuple):
 
 
 def read_arguments(
-    design: Design, X: Any, y: Any, bandwidth: Any, at: Any, weights: Any, l2: Any
+    design: LocalDesign, X: Any, y: Any, bandwidth: Any, at: Any, weights: Any, l2: Any
 ) -> Arguments:
     """Convert the arguments. Data frames are matched by their indexes and their columns' names."""
     require_aligned(X=row_labels(X), y=last_labels(y), weights=last_labels(weights))
@@ -74,7 +74,7 @@ def read_arguments(
     return given
 
 
-def _require_within_limits(design: Design, n: int, d: int, m: int) -> None:
+def _require_within_limits(design: LocalDesign, n: int, d: int, m: int) -> None:
     if (size := math.comb(d + design.degree, d)) > MAX_MONOMIALS:
         raise ValueError(
             f"{d} predictors at degree {design.degree} make {size:,} coefficients, past the limit"
@@ -144,16 +144,16 @@ def _check_values(likelihood: Likelihood, given: Arguments) -> AnyArray:
         supported = distribution.supports(y)
         low, high = distribution.support
         remedy = f"{distribution.name} outcomes must lie between {low} and {high}"
-    of_each = [*value_rules(y, w, None), Rule(supported | is_unused, "y", y, remedy)]
+    of_each = [*value_rules(y, w, None), Requirement(supported | is_unused, "y", y, remedy)]
     of_all = [
-        Rule(abs(X) != np.inf, "X", X, "mark missing data with NaN"),
-        Rule(
+        Requirement(abs(X) != np.inf, "X", X, "mark missing data with NaN"),
+        Requirement(
             is_valid_bandwidth(bandwidth), "bandwidth", bandwidth, "it must be positive and finite"
         ),
-        Rule((l2 >= 0) & (l2 < np.inf), "l2", l2, "it must be finite and not negative"),
+        Requirement((l2 >= 0) & (l2 < np.inf), "l2", l2, "it must be finite and not negative"),
     ]
     if at is not None:
-        of_all.append(Rule(abs(at) != np.inf, "at", at, "query points must be finite"))
+        of_all.append(Requirement(abs(at) != np.inf, "at", at, "query points must be finite"))
     for rule in of_all + of_each:
         require(*rule)
     valid = [rule.valid.all() for rule in of_all] + [rule.valid.all(-1) for rule in of_each]

@@ -14,22 +14,25 @@ _SECOND = np.timedelta64(1, "s")
 
 
 class Units(NamedTuple):
-    """None where there is none."""
+    """The units of a call, which are None where it has none."""
 
     x: Any  # of the coordinate that the fit is in
     y: Any
     scale: str = "linear"  # or "time", in seconds; or a coordinate made from x: "velocity", "pixel"
 
     def coordinates(self, x: AnyArray, at: AnyArray) -> tuple[AnyArray, AnyArray]:
+        """Return the points and the queries in the coordinate that the fit is in."""
         if self.scale == "velocity":
             return _as_velocity("x", x), None if at is None else _as_velocity("at", at)
         return _as_pixels(x, at) if self.scale == "pixel" else (x, at)
 
     def on_values(self, values: AnyArray, derivative: int = 0) -> AnyArray:
+        """Give fitted values, or their derivatives, their unit."""
         per_x = self.x**-derivative if derivative and self.x is not None else None
         return _with_unit(_with_unit(values, self.y), per_x)
 
     def on_bandwidth(self, bandwidth: AnyArray) -> AnyArray:
+        """Give a bandwidth its unit, or make it a span of time."""
         if self.scale == "time" and not isinstance(bandwidth, jax.Array):
             return bandwidth * _SECOND.astype("m8[ns]" if np.nanmax(bandwidth) < 1e9 else "m8[ms]")
         return _with_unit(bandwidth, self.x)
@@ -39,14 +42,25 @@ def _with_unit(values: AnyArray, unit: Any) -> AnyArray:
     return values if unit is None or isinstance(values, jax.Array) else unit * values
 
 
+class PlainArguments(NamedTuple):
+    """A smoother's arguments, with no units."""
+
+    x: Any
+    y: Any
+    weights: Any
+    at: Any
+    bandwidth: Any
+
+
 def plain_numbers(
     x: Any, y: Any, weights: Any, at: Any, bandwidth: Any, absolute_weights: bool
-) -> tuple[tuple[Any, ...], Units]:
-    """The arguments in the units of `x` and `y`, which plain numbers are taken to be in.
+) -> tuple[PlainArguments, Units]:
+    """Return the arguments in the units of `x` and `y`, which plain numbers are taken to be in.
 
     A bandwidth of None, for functions that take none, becomes 1.
     """
-    units, own = Units(unit_of(x), unit_of(y)), unit_of(bandwidth)
+    units = Units(unit_of(x), unit_of(y))
+    own = unit_of(bandwidth)
     weights = as_weights(weights, y) if absolute_weights else without_unit(weights)
 
     def as_x(name: str, value: Any) -> Any:
@@ -56,20 +70,24 @@ def plain_numbers(
 
     is_spectral = units.x is None or units.x.is_equivalent(("m", "Hz", "eV"))
     if _kind(x) in ("M", "m"):
-        units, (x, at, bandwidth) = units._replace(scale="time"), _as_seconds(x, at, bandwidth)
+        units = units._replace(scale="time")
+        x, at, bandwidth = _as_seconds(x, at, bandwidth)
     elif own is not None and is_spectral and own.is_equivalent("km/s"):
         bandwidth = bandwidth.to("km/s")
-        units, at = Units(bandwidth.unit, units.y, "velocity"), as_x("at", at)
+        units = Units(bandwidth.unit, units.y, "velocity")
+        at = as_x("at", at)
     elif own is not None and own == "pix" and units.x != own:
-        units, at = Units(own, units.y, "pixel"), as_x("at", at)
+        units = Units(own, units.y, "pixel")
+        at = as_x("at", at)
     else:
-        at, bandwidth = as_x("at", at), as_x("bandwidth", bandwidth)
+        at = as_x("at", at)
+        bandwidth = as_x("bandwidth", bandwidth)
     bandwidth = 1.0 if bandwidth is None else without_unit(bandwidth)
-    return (without_unit(x), without_unit(y), weights, at, bandwidth), units
+    return PlainArguments(without_unit(x), without_unit(y), weights, at, bandwidth), units
 
 
 def _kind(value: Any) -> str:
-    """NumPy's letter for the type, which is M for dates and m for spans of time."""
+    """Return NumPy's letter for the type, which is M for dates and m for spans of time."""
     first = value[0] if isinstance(value, (list, tuple)) and value else value
     if isinstance(first, (datetime.date, datetime.timedelta)):
         return "M" if isinstance(first, datetime.date) else "m"
@@ -106,13 +124,13 @@ def _as_seconds(x: Any, at: Any, bandwidth: Any) -> tuple[AnyArray, AnyArray, An
 
 
 def _as_velocity(name: str, x: AnyArray) -> AnyArray:
-    """c ln x, in km/s."""
+    """Return c ln x, in km/s."""
     require(~(x <= 0), name, x, "a bandwidth in km/s needs positive wavelengths")
     return LIGHT * namespace(x).log(x if isinstance(x, jax.Array) else x.astype(float))
 
 
 def _as_pixels(x: AnyArray, at: AnyArray) -> tuple[AnyArray, AnyArray]:
-    """Each point's rank in its curve, and the queries' places between those."""
+    """Return each point's rank in its curve, and the queries' places between those."""
     if is_traced(x, at):
         raise ValueError("a bandwidth in pixels needs x and at to be constants, not traced")
     require(~np.isinf(x), "x", x, "mark missing data with NaN")

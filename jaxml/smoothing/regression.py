@@ -35,7 +35,7 @@ from jaxml.models.glm.families import Family
 from jaxml.models.glm.likelihood import Likelihood
 from jaxml.smoothing import likelihood
 from jaxml.smoothing.kernels import Kernel, as_kernel
-from jaxml.smoothing.likelihood import Design, Sample
+from jaxml.smoothing.likelihood import LocalDesign, Sample
 from jaxml.smoothing.local_fit import Fit
 from jaxml.smoothing.predictors import as_sample, read_arguments
 from jaxml.smoothing.sums import products
@@ -45,7 +45,7 @@ _PAIRS_AT_ONCE = batching.ChunkSize(cpu=2**15, accelerator=2**26)  # of a query 
 _QUERIES_IN_CHUNK = batching.ChunkSize(cpu=512, accelerator=2**14)  # for one row of weights
 
 
-class _Options(TypedDict, total=False):
+class _RegressionOptions(TypedDict, total=False):
     at: ArrayLike | None
     family: str | Family
     degree: int
@@ -61,7 +61,7 @@ def local_regression(
     bandwidth: ArrayLike,
     *,
     return_std: Literal[False] = False,
-    **options: Unpack[_Options],
+    **options: Unpack[_RegressionOptions],
 ) -> np.ndarray: ...
 @overload
 def local_regression(
@@ -70,7 +70,7 @@ def local_regression(
     bandwidth: ArrayLike,
     *,
     return_std: Literal[False] = False,
-    **options: Unpack[_Options],
+    **options: Unpack[_RegressionOptions],
 ) -> Array: ...
 @overload
 def local_regression(
@@ -79,7 +79,7 @@ def local_regression(
     bandwidth: ArrayLike,
     *,
     return_std: bool,
-    **options: Unpack[_Options],
+    **options: Unpack[_RegressionOptions],
 ) -> Any: ...
 def local_regression(
     X: ArrayLike,
@@ -123,7 +123,7 @@ def local_regression(
     if assumed.distribution.has_alpha:
         raise ValueError('local_regression does not estimate α; use family="poisson" for the mean')
     extras = ("variance", "leverage") if return_std else ()
-    design = Design(as_kernel(kernel), whole_number("degree", degree, 0, 2), assumed, extras)
+    design = LocalDesign(as_kernel(kernel), whole_number("degree", degree, 0, 2), assumed, extras)
     given = read_arguments(design, X, y, bandwidth, at, weights, l2)
     boundary = Boundary(given)
     dtype = boundary.dtype(given.y)
@@ -157,7 +157,7 @@ def local_regression(
 
 
 def _fit_chunk(
-    design: Design, pairs: int, sample: Sample, columns: Any, stepping: Stepping, queries: Any
+    design: LocalDesign, pairs: int, sample: Sample, columns: Any, stepping: Stepping, queries: Any
 ) -> Fit:
     """Fit at some queries, of which NaN marks the missing. The fields are (queries, responses)."""
     xp = namespace(queries)
@@ -188,7 +188,7 @@ def _sizes(sample: Sample, is_fast: bool, count: int, on_cpu: bool) -> tuple[int
     return _PAIRS_AT_ONCE.rows(1, on_cpu), min(size, bucket(count, 64))
 
 
-def _from_host(design: Design, is_fast: bool, sample: Sample, queries: np.ndarray) -> Fit:
+def _from_host(design: LocalDesign, is_fast: bool, sample: Sample, queries: np.ndarray) -> Fit:
     n = bucket(len(sample.X), 512) if len(sample.X) < 2**11 else -(-len(sample.X) // 2**9) * 2**9
     sample = sample._replace(
         X=padded(sample.X, (n, sample.X.shape[1])),
@@ -204,7 +204,7 @@ def _from_host(design: Design, is_fast: bool, sample: Sample, queries: np.ndarra
 
 
 @program("design", "is_fast")
-def _in_one_program(design: Design, is_fast: bool, sample: Sample, queries: Array) -> Fit:
+def _in_one_program(design: LocalDesign, is_fast: bool, sample: Sample, queries: Array) -> Fit:
     def all_chunks(stepping: Stepping, arrays: tuple[Sample, Array]) -> Fit:
         sample, queries = arrays
         pairs, size = _sizes(sample, is_fast, len(queries), jax.default_backend() == "cpu")

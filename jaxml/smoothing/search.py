@@ -18,6 +18,8 @@ from jaxml.smoothing.inputs import Curves
 from jaxml.smoothing.leave_out import HeldOutError
 
 _COARSE_CURVES = 16
+_LADDER_RATIO = 2.5  # between neighbouring bandwidths of the coarse search
+_RANGE_PER_POINT = 25  # the search runs from 0.4 spacings to 10 spans
 _FIRST_SPREAD = 0.05  # between the first three log bandwidths of the fine search
 _LAST_STEP = 3e-4  # in log bandwidth: 0.03%, which changes no fit visibly
 _MAX_STEPS = 30
@@ -37,7 +39,7 @@ class _Points(NamedTuple):
 
 
 class Search:
-    """On NumPy or traced curves. Its results are columns, with one row or one for each curve."""
+    """A search on NumPy or traced curves. Its results are columns, for all curves or for each."""
 
     def __init__(
         self, curves: Curves, rest: Detrended, task: HeldOutError, per_curve: bool
@@ -79,7 +81,9 @@ class Search:
         return errors if self.per_curve else (importance * errors).sum(keepdims=True)
 
     def best(self) -> AnyArray:
-        xp, start = self.xp, self._coarse()
+        """Return the best log bandwidth, or NaN where there are too few points to choose."""
+        xp = self.xp
+        start = self._coarse()
         middle = xp.clip(start, self.low + _FIRST_SPREAD, self.high - _FIRST_SPREAD)
         first = middle + _FIRST_SPREAD * xp.asarray([-1, 1, 0], start.dtype)[:, None, None]
         hopeless = ~self.enough | xp.isnan(start)
@@ -112,8 +116,9 @@ class Search:
         return xp.where(self.enough, points.trial, np.nan)
 
     def _aimed(self, points: _Points) -> _Points:
-        """At the vertex of the parabola through the points, within a factor of 2 of the best."""
-        xp, (t, scores, trial, steps, done) = self.xp, points
+        """Aim at the vertex of the parabola through the points, within twice the best."""
+        xp = self.xp
+        t, scores, trial, steps, done = points
         best = xp.take_along_axis(t, scores.argmin(0)[None], 0)[0]
         downhill = best + xp.sign(best - t.mean(0))
         target = xp.clip(_vertex(t, scores, downhill), best - math.log(2), best + math.log(2))
@@ -125,21 +130,21 @@ class Search:
         )
 
     def _coarse(self) -> AnyArray:
-        """The best of a ladder of bandwidths, scored on a few curves, refined by a parabola."""
+        """Score a ladder of bandwidths on a few curves, and refine the best by a parabola."""
         xp = self.xp
         curves, importance = self._few_curves()
         n = curves.y.shape[1]
-        rungs = math.ceil(math.log(25 * n, 2.5)) + 1
+        count = math.ceil(math.log(_RANGE_PER_POINT * n, _LADDER_RATIO)) + 1
         task = replace(self.task, any_bandwidth=True)
-        ladder = xp.linspace(self.low, self.high, rungs)
+        ladder = xp.linspace(self.low, self.high, count)
         scores = self._each(partial(self._score, task, curves, importance), ladder)
         ladder = xp.broadcast_to(ladder, scores.shape)
         lowest = scores <= scores.min(0) + self.rounding
-        best = rungs - 1 - lowest[::-1].argmax(0)[None]  # of equals, the smoothest
-        around = xp.clip(best, 1, rungs - 2) + xp.arange(-1, 2)[:, None, None]
+        best = count - 1 - lowest[::-1].argmax(0)[None]  # of equals, the smoothest
+        around = xp.clip(best, 1, count - 2) + xp.arange(-1, 2)[:, None, None]
         t, scores = (xp.take_along_axis(array, around, 0) for array in (ladder, scores))
-        rung = xp.take_along_axis(ladder, best, 0)[0]
-        start = xp.where(best[0] == around[1], _vertex(t, scores, rung), rung)
+        lowest_step = xp.take_along_axis(ladder, best, 0)[0]
+        start = xp.where(best[0] == around[1], _vertex(t, scores, lowest_step), lowest_step)
         return start.astype(curves.y.dtype)
 
     def _few_curves(self) -> tuple[Curves, Any]:
@@ -160,7 +165,7 @@ class Search:
 
 
 def _vertex(t: AnyArray, scores: AnyArray, otherwise: AnyArray) -> AnyArray:
-    """Where the parabola through three points is lowest, if it opens upwards."""
+    """Return where the parabola through three points is lowest, if it opens upwards."""
     slopes = [divide(scores[i] - scores[0], t[i] - t[0], t[i] != t[0]) for i in (1, 2)]
     bend = divide(slopes[1] - slopes[0], t[2] - t[1], t[2] != t[1])
     vertex = (t[0] + t[1] - divide(slopes[0], bend, bend > 0)) / 2

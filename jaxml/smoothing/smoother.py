@@ -14,7 +14,7 @@ from jaxml.smoothing.kernels import Kernel, as_kernel
 from jaxml.smoothing.local_fit import LocalModel
 
 
-class _Options(TypedDict, total=False):
+class _SmoothOptions(TypedDict, total=False):
     weights: ArrayLike | None
     at: ArrayLike | None
     degree: int
@@ -34,7 +34,7 @@ def smooth(
     bandwidth: ArrayLike,
     *,
     return_std: Literal[False] = False,
-    **options: Unpack[_Options],
+    **options: Unpack[_SmoothOptions],
 ) -> np.ndarray: ...
 @overload
 def smooth(
@@ -43,11 +43,16 @@ def smooth(
     bandwidth: ArrayLike,
     *,
     return_std: Literal[True],
-    **options: Unpack[_Options],
+    **options: Unpack[_SmoothOptions],
 ) -> tuple[np.ndarray, np.ndarray]: ...
 @overload
 def smooth(
-    x: ArrayLike, y: Host, bandwidth: ArrayLike, *, return_std: bool, **options: Unpack[_Options]
+    x: ArrayLike,
+    y: Host,
+    bandwidth: ArrayLike,
+    *,
+    return_std: bool,
+    **options: Unpack[_SmoothOptions],
 ) -> Any: ...
 @overload
 def smooth(
@@ -56,7 +61,7 @@ def smooth(
     bandwidth: ArrayLike,
     *,
     return_std: Literal[False] = False,
-    **options: Unpack[_Options],
+    **options: Unpack[_SmoothOptions],
 ) -> jax.Array: ...
 @overload
 def smooth(
@@ -65,7 +70,7 @@ def smooth(
     bandwidth: ArrayLike,
     *,
     return_std: Literal[True],
-    **options: Unpack[_Options],
+    **options: Unpack[_SmoothOptions],
 ) -> tuple[jax.Array, jax.Array]: ...
 @overload
 def smooth(
@@ -74,7 +79,7 @@ def smooth(
     bandwidth: ArrayLike,
     *,
     return_std: bool,
-    **options: Unpack[_Options],
+    **options: Unpack[_SmoothOptions],
 ) -> Any: ...
 def smooth(
     x: ArrayLike,
@@ -150,4 +155,5 @@ def smooth(
 
 
 def local_model(kernel: str | Kernel, degree: int) -> LocalModel:
+    """Check the arguments that say what to fit in each window."""
     return LocalModel(as_kernel(kernel), whole_number("degree", degree, 0, 3))

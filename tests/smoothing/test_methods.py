@@ -104,7 +104,8 @@ def test_the_cost_of_a_point_does_not_grow_with_the_bandwidth(rng):
 def test_only_the_band_takes_a_kernel_that_it_does_not_know():
     lookalike = Kernel(GAUSSIAN.profile, GAUSSIAN.support)
     assert [method for method in sums.METHODS if method.supports(lookalike)] == [Band]
-    assert all(sum(m.supports(kernel) for m in sums.METHODS) > 1 for kernel in KERNELS.values())
+    for name in ("gaussian", "tricube", "epanechnikov"):
+        assert sum(method.supports(KERNELS[name]) for method in sums.METHODS) > 1
 
 
 @pytest.mark.parametrize("place", [0, 47, N - 1])

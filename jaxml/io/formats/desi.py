@@ -11,7 +11,7 @@ from jaxml.io.formats.sdss import FLUX_UNIT
 from jaxml.io.headings import angstroms_per
 from jaxml.io.source import Source
 from jaxml.io.spectra import Spectra, as_slice, good_weights
-from jaxml.weighting import balanced_weights, weighted_means
+from jaxml.smoothing.weighting import balanced_weights, weighted_means
 
 DESCRIPTION = "DESI coadd and spectra files"
 _ARMS = "B", "R", "Z", "BRZ"

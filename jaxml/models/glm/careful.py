@@ -11,18 +11,18 @@ from jax import Array, lax
 
 from jaxml._core import linalg
 from jaxml._core.loops import branch
+from jaxml._core.status import Status, first_status, is_final
 from jaxml.models.glm import objective, overdispersion
 from jaxml.models.glm.estimate import Finding
 from jaxml.models.glm.inference import Ending, estimate_at
 from jaxml.models.glm.objective import Objective
 from jaxml.models.glm.optax_solvers import by_optax
 from jaxml.models.glm.problem import Model, Problem, Solver
-from jaxml.models.glm.quick import LOOK_AHEAD, by_newton, centre_of, heading_of
+from jaxml.models.glm.quick import LOOK_AHEAD, by_newton, centre_of, extrapolated
 from jaxml.models.glm.rules import is_valid
 from jaxml.models.glm.separation import separates
 from jaxml.models.glm.whitening import Whitening, whiten
 from jaxml.optimize.implicit import differentiable_minimum
-from jaxml.status import Status, first_status, is_final
 
 _MOST_ATTEMPTS = 6
 _CREEP = 0.01  # a last step that moves some η by this share shows that the fit is still moving
@@ -66,7 +66,7 @@ def fit_carefully(
     return Finding(
         estimate=estimate_at(loss, last.ending._replace(theta=theta)),
         is_settled=jnp.where(converged, is_beyond_doubt, is_final(status)) | (problem.l2 > 0),
-        heading=jnp.zeros_like(theta),
+        ahead=jnp.zeros_like(theta),
         collinear=last.whitening.collinear,
     )
 
@@ -139,7 +139,7 @@ def _newton_attempt(
     is_doubtful = ~converged | (last.number > 0)
 
     def examined() -> Ending:
-        is_proven = separates(loss.model, problem, heading_of(loss, fit))
+        is_proven = separates(loss.model, problem, extrapolated(loss, fit))
         # An example with almost no curvature left may still be moving, unseen by the stopping rule.
         moves = abs(loss.design.times(fit.step))
         size = 1 + abs(loss.design.times(fit.params))

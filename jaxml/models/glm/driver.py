@@ -4,7 +4,7 @@ On the host, each stage takes the members that the one before left unsettled, an
 when some member needs it:
 
 1. `quick.py`, or `streaming.py` for one large fit: Newton's method on centred columns. Where that
-   fails, `separation.separates` checks whether its heading proves separation.
+   fails, `separation.separates` checks whether its direction proves separation.
 2. `careful.py`: Newton's method on whitened columns, which also finds collinearity.
 3. `separation.find_separation`: a linear program, which decides whether the rest are separated.
 
@@ -24,13 +24,13 @@ from jaxml._core.arrays import AnyArray, namespace
 from jaxml._core.batching import ChunkSize, default_devices, map_from_host
 from jaxml._core.compiling import IN_SEQUENCE, Effort, compiling_with, program
 from jaxml._core.padding import bucket, padded, round_up
+from jaxml._core.status import Status, first_status
 from jaxml.models.glm import streaming
 from jaxml.models.glm.careful import fit_carefully
 from jaxml.models.glm.estimate import Estimate, Finding, reported
 from jaxml.models.glm.problem import Model, Problem, Solver
 from jaxml.models.glm.quick import fit_quickly
 from jaxml.models.glm.separation import find_separation, separates
-from jaxml.status import Status, first_status
 
 _CHUNK = ChunkSize(cpu=2**17, accelerator=2**24)  # entries of [1, X]
 _SMALL_JOB = 2**14  # entries; a CPU fits so few in milliseconds, even with no optimisation
@@ -78,11 +78,11 @@ def _quickly(model: Model, solver: Solver, members: Problem, hurry: Array) -> Fi
 
 
 @program("model")
-def _separated(model: Model, members: Problem, headings: Array) -> Array:
-    def is_proven(member: Problem, heading: Array) -> Array:
-        return (member.l2 == 0) & separates(model, member, heading)
+def _separated(model: Model, members: Problem, all_ahead: Array) -> Array:
+    def is_proven(member: Problem, ahead: Array) -> Array:
+        return (member.l2 == 0) & separates(model, member, ahead)
 
-    return _for_each(is_proven, members, headings)
+    return _for_each(is_proven, members, all_ahead)
 
 
 @program("model", "solver")
@@ -165,13 +165,13 @@ def fit_on_host(
 
 
 def _quick_stage(model: Model, solver: Solver, hurry: bool, members: Problem) -> Finding:
-    """Fit a chunk quickly, and settle those that were plainly heading for infinity."""
+    """Fit a chunk quickly, and settle those that were plainly running off to infinity."""
     found = jax.tree.map(np.asarray, _quickly(model, solver, members, hurry))
     # Only a fit that has left its start is known not to be collinear.
     suspects = ~found.is_settled & (found.estimate.steps > 0)
     if not suspects.any():
         return found
-    proven = suspects & np.asarray(_separated(model, members, found.heading))
+    proven = suspects & np.asarray(_separated(model, members, found.ahead))
     found = found.with_status(np.where(proven, np.int32(Status.SEPARATED), found.estimate.status))
     return found._replace(is_settled=found.is_settled | proven)
 

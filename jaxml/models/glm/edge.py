@@ -8,11 +8,11 @@ gradient is not zero there, so the standard errors and tests do not hold.
 import jax.numpy as jnp
 from jax import Array
 
+from jaxml._core.status import Status, first_status
 from jaxml.models.glm.objective import Objective
 from jaxml.models.glm.problem import Model, Problem
 from jaxml.optimize import newton
 from jaxml.optimize.state import Rule, State
-from jaxml.status import Status, first_status
 
 _NEAR = 1 / 3  # eps to this power, as a share of the largest η, is as good as on the edge
 _STEPS_AHEAD = 30  # steps shrink as they near the edge, so this many more would cross it

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxml._core.arrays import Kind, namespace
-from jaxml.status import Outcome, has_failed
+from jaxml._core.status import Outcome, has_failed
 
 
 @jax.tree_util.register_dataclass
@@ -64,7 +64,7 @@ class Finding(NamedTuple):
 
     estimate: Estimate
     is_settled: Any  # no later stage could change the outcome
-    heading: Any  # (p,): the coefficients after more steps like the last
+    ahead: Any  # (p,): the coefficients after more steps like the last
     collinear: Any  # (p,): marks the columns of the first collinear set
 
     def with_status(self, status: Any) -> "Finding":

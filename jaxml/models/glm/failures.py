@@ -3,9 +3,9 @@
 import numpy as np
 
 from jaxml._core.checks import FitError, require
+from jaxml._core.status import MESSAGES, Status
 from jaxml.models.glm.problem import Model, Problem, Solver
 from jaxml.models.glm.separation import find_separation
-from jaxml.status import MESSAGES, Status
 
 _LARGEST = 1e140  # of values whose squares can be summed; the smallest is its reciprocal
 

@@ -15,8 +15,8 @@ from jax.scipy.special import gammaln, xlogy
 
 from jaxml import losses
 from jaxml._core.checks import choose
+from jaxml._core.links import LOG, Elementwise, Link, slope
 from jaxml._core.special import log_factorial, log_rising
-from jaxml.links import LOG, Elementwise, Link, slope
 
 _AS_GOOD_AS_INFINITE = 40  # an η for a mean at the end of its range
 _SATURATING_STEPS = 12  # of Newton's method, from `start` to the η that fits one example

@@ -9,7 +9,8 @@ from jaxml._core.arrays import AnyArray, ArrayLike, Host, float_type, is_traced,
 from jaxml._core.boundary import Boundary
 from jaxml._core.checks import as_real, choose, require, whole_number
 from jaxml._core.labels import last_labels, require_aligned, row_labels
-from jaxml.links import Link
+from jaxml._core.links import Link
+from jaxml._core.status import Status, has_failed
 from jaxml.models import tables
 from jaxml.models.encoding import Columns, as_codes
 from jaxml.models.glm import driver, gaps
@@ -22,10 +23,9 @@ from jaxml.models.glm.problem import Model, Problem, Solver
 from jaxml.models.glm.result import GLM
 from jaxml.models.glm.rules import require_valid
 from jaxml.optimize.loop import Method, check_solver
-from jaxml.status import Status, has_failed
 
 
-class _Options(TypedDict, total=False):
+class _GlmOptions(TypedDict, total=False):
     link: str | Link | None
     weights: ArrayLike | None
     offset: ArrayLike | None
@@ -45,11 +45,11 @@ class _Options(TypedDict, total=False):
 
 @overload
 def fit_glm(
-    X: Host, y: ArrayLike, family: str | Family, **options: Unpack[_Options]
+    X: Host, y: ArrayLike, family: str | Family, **options: Unpack[_GlmOptions]
 ) -> GLM[np.ndarray]: ...
 @overload
 def fit_glm(
-    X: jax.Array, y: ArrayLike, family: str | Family, **options: Unpack[_Options]
+    X: jax.Array, y: ArrayLike, family: str | Family, **options: Unpack[_GlmOptions]
 ) -> GLM[jax.Array]: ...
 def fit_glm(
     X: ArrayLike,

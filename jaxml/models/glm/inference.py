@@ -9,7 +9,7 @@ from jax import Array, lax
 from jaxml._core.arrays import A, divide, matmul, on_host
 from jaxml._core.compiling import program
 from jaxml._core.linalg import LEAST_FREEDOM, inverse_root
-from jaxml.links import slope
+from jaxml._core.links import slope
 from jaxml.models.glm import objective
 from jaxml.models.glm.estimate import Estimate
 from jaxml.models.glm.objective import Objective
@@ -19,8 +19,8 @@ from jaxml.optimize import newton
 _NULL_SOLVER = Solver("newton", max_steps=100, tol=None)
 
 
-class Sums(NamedTuple, Generic[A]):
-    """Sums over the examples, at the minimum."""
+class FitSums(NamedTuple, Generic[A]):
+    """FitSums over the examples, at the minimum."""
 
     loss: A  # Σ w ℓ, with no cost
     pearson: A  # Pearson's χ², Σ w (y - μ)² / V
@@ -30,7 +30,7 @@ class Sums(NamedTuple, Generic[A]):
 
 
 @program("model")
-def unsummed(model: Model, eta: Array, problem: Problem[Array]) -> Sums[Array]:
+def unsummed(model: Model, eta: Array, problem: Problem[Array]) -> FitSums[Array]:
     """Return the sums, with each example's factor in place of the matrices."""
     likelihood = model.likelihood
     w = problem.weights
@@ -46,7 +46,7 @@ def unsummed(model: Model, eta: Array, problem: Problem[Array]) -> Sums[Array]:
     elif model.has_cost:
         # A cost multiplies the odds that are fitted. Under the true odds, var(w c ℓ′) = w cost ℓ″.
         scatter = jnp.where(w > 0, w * problem.cost * fisher, 0)
-    return Sums(
+    return FitSums(
         loss=_total(problem, w * loss(eta)),
         pearson=_total(problem, w * divide(first**2, fisher, fisher > 0)),
         information=objective.weighted(model, problem, fisher),
@@ -54,7 +54,7 @@ def unsummed(model: Model, eta: Array, problem: Problem[Array]) -> Sums[Array]:
     )
 
 
-def sums_at(loss: Objective, eta: Any, hessian: Any = None) -> Sums:
+def sums_at(loss: Objective, eta: Any, hessian: Any = None) -> FitSums:
     """Return the sums. Under a canonical link, L's `hessian` saves one pass over the data."""
     model = loss.model
     factors = on_host(unsummed(model, eta, loss.problem))
@@ -88,7 +88,7 @@ class Ending(NamedTuple):
     status: Any
 
 
-def estimate_from(loss: Objective, ending: Ending, sums: Sums) -> Estimate:
+def estimate_from(loss: Objective, ending: Ending, sums: FitSums) -> Estimate:
     """Return all that is reported of a fit, in the basis of X."""
     penalty = loss.total_weight * loss.penalty
     return _estimate(loss.model, loss.problem, loss.basis, penalty, ending, sums)
@@ -101,9 +101,16 @@ def estimate_at(loss: Objective, ending: Ending, hessian: Any = None) -> Estimat
 
 @program("model")
 def _estimate(
-    model: Model, problem: Problem[Array], basis: Array, P: Array, ending: Ending, sums: Sums[Array]
+    model: Model,
+    problem: Problem[Array],
+    basis: Array,
+    P: Array,
+    ending: Ending,
+    sums: FitSums[Array],
 ) -> Estimate[Array]:
-    """With H the information, P the summed penalty's Hessian and J the gradient's variance,
+    """Form the estimate from the sums.
+
+    With H the information, P the summed penalty's Hessian and J the gradient's variance,
 
         covariance = (H + P)⁻¹ (J + φP) (H + P)⁻¹,    effective parameters = tr((H + P)⁻¹ H).
 
@@ -149,7 +156,7 @@ def _total(problem: Problem[Array], terms: Array) -> Array:
 
 
 def _log_likelihood(
-    model: Model, problem: Problem[Array], sums: Sums[Array], deviance: Array
+    model: Model, problem: Problem[Array], sums: FitSums[Array], deviance: Array
 ) -> Array:
     """Return the log-likelihood as R gives it. A quasi-likelihood has none, and gets NaN."""
     distribution = model.likelihood.distribution

@@ -11,7 +11,7 @@ from jax import Array
 from jaxml._core.arrays import divide
 from jaxml._core.checks import choose
 from jaxml._core.fingerprints import fingerprint, trace
-from jaxml.links import LINKS, Link, slope
+from jaxml._core.links import LINKS, Link, slope
 from jaxml.models.glm.families import DISTRIBUTIONS, Distribution, Family
 
 

@@ -23,7 +23,7 @@ from jax import Array, lax
 
 from jaxml._core.arrays import A, gram, matmul, on_host
 from jaxml._core.compiling import program
-from jaxml.links import slope
+from jaxml._core.links import slope
 from jaxml.models.glm.problem import Model, Problem
 from jaxml.optimize.state import Derivatives
 

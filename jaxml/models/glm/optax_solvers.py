@@ -9,12 +9,12 @@ from jax import Array, lax
 
 from jaxml._core import linalg
 from jaxml._core.arrays import matmul
+from jaxml._core.status import Status, first_status
 from jaxml.models.glm.inference import Ending, estimate_at
 from jaxml.models.glm.objective import Dense, Objective
 from jaxml.models.glm.problem import Solver
 from jaxml.optimize.first_order import optax_step
 from jaxml.optimize.loop import minimize
-from jaxml.status import Status, first_status
 
 _CLOSE = 0.5  # standard errors from the optimum, for minibatches; their noise never dies down
 

@@ -13,13 +13,13 @@ from jax import Array, lax
 
 from jaxml._core.arrays import matmul
 from jaxml._core.linalg import solve_positive
+from jaxml._core.links import slope
 from jaxml._core.special import log_rising
-from jaxml.links import slope
+from jaxml._core.status import Status, first_status
 from jaxml.models.glm.edge import solve_in_range
 from jaxml.models.glm.objective import Objective
 from jaxml.optimize import newton
 from jaxml.optimize.state import Rule, State
-from jaxml.status import Status, first_status
 
 _MOST_ROUNDS = 60
 _LONGEST_STEP = 2.0  # in log α
@@ -124,7 +124,7 @@ def _floor_of_second_climb(loss: Objective, first: _Peak) -> Array:
     return jnp.where(may_be_beaten | (first.fit.status == int(Status.BOUNDARY)), floor, jnp.inf)
 
 
-class _Search(NamedTuple):
+class _AlphaSearch(NamedTuple):
     fit: State  # at `alpha`
     alpha: Array
     next_alpha: Array
@@ -137,10 +137,10 @@ class _Search(NamedTuple):
     is_done: Array  # `alpha` is the best
 
 
-def _climb(loss: Objective, start: Array, alpha: Array, floor: Array, rule: Rule) -> _Search:
+def _climb(loss: Objective, start: Array, alpha: Array, floor: Array, rule: Rule) -> _AlphaSearch:
     """Climb from θ = `start` and `alpha` to the nearest peak. Give up if α falls below `floor`."""
 
-    def one_round(last: _Search) -> _Search:
+    def one_round(last: _AlphaSearch) -> _AlphaSearch:
         alpha = last.next_alpha
         here = loss.at(alpha)
         fit = solve_in_range(here, last.next_theta, rule)
@@ -166,7 +166,7 @@ def _climb(loss: Objective, start: Array, alpha: Array, floor: Array, rule: Rule
         new = jnp.where(alpha == 0, by_moments, new)
         next_is_best = jnp.where(alpha == 0, new == 0, next_is_best)
         is_close = loss.model.likelihood.is_convex & (abs(new - alpha) < alpha / 2)
-        return _Search(
+        return _AlphaSearch(
             fit=fit,
             alpha=alpha,
             next_alpha=new,
@@ -179,13 +179,13 @@ def _climb(loss: Objective, start: Array, alpha: Array, floor: Array, rule: Rule
             is_done=last.next_is_best | ((alpha == 0) & next_is_best),
         )
 
-    def is_going(search: _Search) -> Array:
+    def is_going(search: _AlphaSearch) -> Array:
         has_fit = (search.rounds == 0) | (search.fit.status == int(Status.CONVERGED))
         may_go_on = (search.rounds < _MOST_ROUNDS) & (search.next_alpha >= floor)
         return has_fit & may_go_on & ~search.is_done
 
     zero = jnp.zeros((), start.dtype)
-    before = _Search(
+    before = _AlphaSearch(
         fit=newton.begin(start),
         alpha=zero,
         next_alpha=alpha,

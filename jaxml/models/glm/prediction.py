@@ -5,7 +5,7 @@ from jax import Array
 
 from jaxml._core.arrays import AnyArray, matmul, namespace, safe_sqrt
 from jaxml._core.compiling import program
-from jaxml.links import slope
+from jaxml._core.links import slope
 from jaxml.models.glm.likelihood import Likelihood
 
 

@@ -5,6 +5,7 @@ import numpy as np
 from jax import Array
 
 from jaxml._core.arrays import matmul
+from jaxml._core.status import Status, first_status, is_final
 from jaxml.models.glm import objective, overdispersion
 from jaxml.models.glm.edge import solve_in_range
 from jaxml.models.glm.estimate import Finding
@@ -13,11 +14,10 @@ from jaxml.models.glm.objective import Objective
 from jaxml.models.glm.problem import Model, Problem, Solver
 from jaxml.models.glm.rules import is_valid
 from jaxml.optimize.state import Rule, State
-from jaxml.status import Status, first_status, is_final
 
 FLATNESS = 1e-7  # past this, standard errors from the plain Hessian lose their sixth digit
-LOOK_AHEAD = 10  # Newton steps, to see where a fit is heading
-_USUAL_STEPS = 10  # most fits that converge have by then; most others show where they are heading
+LOOK_AHEAD = 10  # Newton steps, to see where a fit is going
+_USUAL_STEPS = 10  # most fits that converge have by then; most others show where they are going
 
 
 def fit_quickly(model: Model, solver: Solver, problem: Problem[Array], hurry: Array) -> Finding:
@@ -43,7 +43,7 @@ def fit_quickly(model: Model, solver: Solver, problem: Problem[Array], hurry: Ar
     return Finding(
         estimate=estimate_at(loss, Ending(fit.params, fit.steps, status), fit.here.hessian),
         is_settled=is_final(status),
-        heading=heading_of(loss, fit),
+        ahead=extrapolated(loss, fit),
         collinear=np.zeros(len(start), bool),
     )
 
@@ -63,7 +63,7 @@ def centre_of(model: Model, X: Array, weights: Array) -> Array:
     return matmul(weights / weights.sum(), X) * model.intercept
 
 
-def heading_of(loss: Objective, fit: State) -> Array:
+def extrapolated(loss: Objective, fit: State) -> Array:
     """Return the coefficients of [1, X] after more steps like the last."""
     step = jnp.where(jnp.isfinite(fit.step).all(), fit.step, 0)
     return matmul(loss.basis, fit.params + LOOK_AHEAD * step)

@@ -6,12 +6,12 @@ from functools import reduce
 from operator import and_
 from typing import Any
 
-from jaxml._core.checks import Rule, require
+from jaxml._core.checks import Requirement, require
 from jaxml.models.glm.families import Outcomes
 from jaxml.models.glm.problem import Model, Problem
 
 
-def _rules(model: Model, problem: Problem) -> Iterator[Rule]:
+def _rules(model: Model, problem: Problem) -> Iterator[Requirement]:
     """Yield the rules for each argument but X, which is large and so is checked apart."""
     distribution = model.likelihood.distribution
     low, high = distribution.support
@@ -19,17 +19,17 @@ def _rules(model: Model, problem: Problem) -> Iterator[Rule]:
     remedy = f"{distribution.name} outcomes must be finite and in {opening}{low}, {high}{closing}"
     if distribution.outcomes is Outcomes.SHARES:
         remedy += "; give each as a share, with its trials as weights"
-    yield Rule(distribution.supports(problem.y), "y", problem.y, remedy)
-    yield Rule(abs(problem.offset) < math.inf, "offset", problem.offset, "it must be finite")
+    yield Requirement(distribution.supports(problem.y), "y", problem.y, remedy)
+    yield Requirement(abs(problem.offset) < math.inf, "offset", problem.offset, "it must be finite")
     if problem.clusters is not None:
-        yield Rule(problem.clusters >= 0, "clusters", math.nan, "each example needs a label")
+        yield Requirement(problem.clusters >= 0, "clusters", math.nan, "each example needs a label")
     for name, values in (("weights", problem.weights), ("l2", problem.l2)):
         is_allowed = (values >= 0) & (values < math.inf)
-        yield Rule(is_allowed, name, values, "it must be finite and not negative")
+        yield Requirement(is_allowed, name, values, "it must be finite and not negative")
     for name, values in (("cost", problem.cost), ("dispersion", problem.dispersion)):
         may_be_zero = name == "dispersion" and distribution.has_alpha
         is_allowed = (values >= 0 if may_be_zero else values > 0) & (values < math.inf)
-        yield Rule(is_allowed, name, values, "it must be finite and positive")
+        yield Requirement(is_allowed, name, values, "it must be finite and positive")
 
 
 def require_valid(model: Model, problem: Problem) -> None:

@@ -38,20 +38,20 @@ def sides(model: Model, y: Kind) -> Kind:
     return ((y == high) & (high in ends)).astype(np.int8) - ((y == low) & (low in ends))
 
 
-def separates(model: Model, problem: Problem[Array], heading: Array) -> Array:
-    """Say whether a direction close to `heading`, coefficients of [1, X], proves separation."""
+def separates(model: Model, problem: Problem[Array], ahead: Array) -> Array:
+    """Say whether a direction close to `ahead`, coefficients of [1, X], proves separation."""
     first = int(model.intercept)
     present = problem.weights > 0
     side = sides(model, problem.y)
     X = jnp.pad(problem.X, ((0, 0), (first, 0)), constant_values=1) * present[:, None]
     eps = jnp.finfo(X.dtype).eps
-    margin = side * matmul(X, heading)
+    margin = side * matmul(X, ahead)
     finite = present & ~(margin > _CERTAIN) & jnp.any(present & ~(margin > 0))
 
     # Take out whatever moves the examples that stay finite, working on centred columns.
     centre = (X.sum(0) / present.sum() * first).at[0].set(0)
     Z = (X - centre) * present[:, None]
-    d = heading.at[0].add(jnp.sum(centre * heading))
+    d = ahead.at[0].add(jnp.sum(centre * ahead))
     root = inverse_root(gram(Z, finite) + jnp.diag(eps**_RIDGE * (Z**2).sum(0)))
     for _ in range(3):
         d -= matmul(matmul(root, matmul(finite * matmul(Z, d), Z)), root)

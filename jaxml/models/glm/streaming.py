@@ -15,6 +15,7 @@ import numpy as np
 from jaxml._core.arrays import on_host
 from jaxml._core.compiling import program
 from jaxml._core.padding import padded, round_up
+from jaxml._core.status import Status, is_final
 from jaxml.models.blocks import STREAM_FROM, Centred
 from jaxml.models.glm import inference, objective
 from jaxml.models.glm.edge import is_at_edge
@@ -26,7 +27,6 @@ from jaxml.models.glm.quick import FLATNESS
 from jaxml.models.glm.rules import is_valid
 from jaxml.optimize import newton
 from jaxml.optimize.state import Rule
-from jaxml.status import Status, is_final
 
 _TOL = 1e-6  # the last Hessian is from one step before the end; a step so small leaves seven digits
 _STALE = 1e-5  # of the noise: a last step that moves the fit further calls for new sums
@@ -76,7 +76,7 @@ def fit(model: Model, solver: Solver, problem: Problem[np.ndarray]) -> Finding:
     return Finding(
         estimate=on_host(inference.estimate_from(loss, ending, sums)),
         is_settled=is_final(ending.status),
-        heading=np.zeros(len(theta)),
+        ahead=np.zeros(len(theta)),
         collinear=np.zeros(len(theta), bool),
     )
 
@@ -138,7 +138,7 @@ def _by_bfgs(loss: Objective, start: Ending, hessian: np.ndarray, rule: Rule) ->
     return here
 
 
-def _finish(loss: Objective, start: Ending, rule: Rule) -> tuple[Ending, inference.Sums | None]:
+def _finish(loss: Objective, start: Ending, rule: Rule) -> tuple[Ending, inference.FitSums | None]:
     """Confirm a fit, or else finish it by Newton's method. Return the sums, if they still hold."""
     model = loss.model
     eta = loss.eta(start.theta)

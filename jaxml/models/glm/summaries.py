@@ -53,18 +53,17 @@ def members(fit: Fitted) -> Any:
 
 def text(fit: Fitted, level: float) -> str:
     """Describe a single fit."""
-    from tabulate import tabulate
+    import pandas as pd
 
     statistic = "t" if fit.uses_t else "z"
     tail = 100 * (1 - level) / 2
-    columns = _tests(fit, level).values()
     error = "std. error" if fit.model.errors == "model" else f"{fit.model.errors} error"
-    table = tabulate(
-        zip(fit.names, *(column.tolist() for column in columns), strict=True),
-        ["", "estimate", error, statistic, f"P>|{statistic}|", f"{tail:g}%", f"{100 - tail:g}%"],
-        floatfmt=["", ".6g", ".6g", ".2f", ".3g", ".6g", ".6g"],
-        disable_numparse=[0],
-    )
+    titles = ["estimate", error, statistic, f"P>|{statistic}|", f"{tail:g}%", f"{100 - tail:g}%"]
+    forms = ["{:.6g}", "{:.6g}", "{:.2f}", "{:.3g}", "{:.6g}", "{:.6g}"]
+    with pd.option_context("display.max_colwidth", None):
+        table = coefficients(fit, level).to_string(
+            header=titles, formatters=[form.format for form in forms], col_space=11, na_rep="nan"
+        )
     likelihood = fit.model.likelihood
     title = likelihood.distribution.name.replace("_", " ").capitalize()
     target = f" of {fit.classes[1]!r} against {fit.classes[0]!r}" if fit.classes else ""

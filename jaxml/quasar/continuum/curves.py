@@ -11,7 +11,7 @@ from jaxml.quasar.binning import Window, grid, within
 from jaxml.quasar.continuum.preparation import Preparation, reasons
 from jaxml.quasar.forest import LYMAN_ALPHA, mean_transmission
 from jaxml.smoothing import smooth
-from jaxml.weighting import balanced_weights, pixels_averaged
+from jaxml.smoothing.weighting import balanced_weights, pixels_averaged
 
 _REACH = 8  # bandwidths, past which the Gaussian kernel has no weight
 

@@ -55,7 +55,7 @@ def most_probable(params: Parameters, bins: Bins, has_forest: bool) -> Evidence:
     return jax.vmap(partial(inference.most_probable, params, has_forest=has_forest))(bins)
 
 
-class _View(NamedTuple):
+class _SeenBins(NamedTuple):
     """The model on the bins that a fit may use."""
 
     wavelength: Any
@@ -64,7 +64,7 @@ class _View(NamedTuple):
 
 
 @compiled
-def _summaries(params: Parameters, view: _View, evidence: Evidence) -> FittedContinua:
+def _summaries(params: Parameters, view: _SeenBins, evidence: Evidence) -> FittedContinua:
     def of_one(evidence: Evidence) -> FittedContinua:
         posterior = inference.posterior(view.params, view.rival, evidence)
         return FittedContinua(
@@ -101,7 +101,7 @@ class FactorModel:
         params = self.params._replace(
             mean=self.params.mean[seen], factors=self.params.factors[seen]
         )
-        view = _View(self.wavelength[seen], params, self._rival[seen])
+        view = _SeenBins(self.wavelength[seen], params, self._rival[seen])
 
         def work(chunk: Bins) -> FittedContinua:
             return _summaries(

@@ -15,7 +15,7 @@ from jaxml.quasar import binning
 from jaxml.quasar.binning import Bins, Window, grid, within
 from jaxml.quasar.forest import LAST_MEASURED_REDSHIFT, OpticalDepth, becker_2013
 from jaxml.smoothing import smooth
-from jaxml.weighting import balanced_weights, pixels_averaged
+from jaxml.smoothing.weighting import balanced_weights, pixels_averaged
 
 FOREST = 1040.0, 1199.0  # Å: the default window
 RED_SIDE = 1230.0, 1599.0  # Å; it starts past the gas around the quasar, which absorbs in Lyα

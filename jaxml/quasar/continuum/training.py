@@ -43,7 +43,7 @@ class _Totals(NamedTuple, Generic[A]):
     scatter_curvature: A
 
 
-class _Spectra(NamedTuple):
+class _TrainingRows(NamedTuple):
     """The training spectra, as a round takes them."""
 
     bins: Bins
@@ -61,7 +61,7 @@ class _Expectations(NamedTuple):
 
 @compiled
 def _expect_chunk(
-    params: Parameters, rival: Array, wavelength: Array, axis: Array, spectra: _Spectra
+    params: Parameters, rival: Array, wavelength: Array, axis: Array, spectra: _TrainingRows
 ) -> _Expectations:
     """Do the E step. `axis`, (2,), picks the one of the two scatters to take derivatives in."""
 
@@ -96,7 +96,7 @@ def _expect_chunk(
     return each._replace(totals=jax.tree.map(add_up, each.totals))
 
 
-def _expect(model: FactorModel, rival: Any, axis: Any, spectra: _Spectra) -> _Expectations:
+def _expect(model: FactorModel, rival: Any, axis: Any, spectra: _TrainingRows) -> _Expectations:
     """Do the E step a chunk at a time. The last chunk is filled out with rows of no weight."""
     count = len(spectra.weights)
     size = rows_in_chunk(count)
@@ -167,7 +167,7 @@ def train(
         some = bins.take(slice(None, None, stride))
         count = len(some.flux)
         start = map_in_float64(partial(_log_continua, model.params), some, rows_in_chunk(count))
-        spectra = _Spectra(some, start, weights=np.zeros(count))
+        spectra = _TrainingRows(some, start, weights=np.zeros(count))
         for number in range(_ROUNDS if count <= _SAMPLE else _ROUNDS // 2):
             found = _expect(model, rival, np.eye(2)[number % 2], spectra)
             spectra = spectra._replace(log_continuum=found.log_continuum)

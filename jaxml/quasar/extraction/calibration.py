@@ -21,7 +21,7 @@ import numpy as np
 from jaxml._core.arrays import divide
 from jaxml._core.threads import in_threads
 from jaxml.quasar.binning import within
-from jaxml.quasar.extraction.forests import BLUEST, Forests, Recipe, Source
+from jaxml.quasar.extraction.forests import BLUEST, Continuum, Forests, Recipe
 
 _SHAPE_STEP = 2.0  # Å between the nodes of the shape
 # The stack's nodes are this far apart in log₁₀ λ, over the number of forests, so that its noise is
@@ -64,7 +64,7 @@ class Curve(NamedTuple):
         return np.rint(place).astype(int).clip(0, len(self.nodes) - 1)
 
 
-class Residuals(NamedTuple):
+class Calibrated(NamedTuple):
     """Forests under a calibration, (count, width). All but the first are zero at unused pixels."""
 
     correction: np.ndarray  # expected flux / first guess
@@ -101,7 +101,7 @@ class Calibration:
     forest_variance: np.ndarray
     pixels: np.ndarray
 
-    def residuals(self, forests: Forests) -> Residuals:
+    def residuals(self, forests: Forests) -> Calibrated:
         """Fit each forest's line, and return its δ and their weights."""
         x = forests.log_wavelength
         own = self.red_side_share * forests.own_shape
@@ -116,7 +116,7 @@ class Calibration:
         is_positive = np.all((line > 0) | ~forests.used, 1)
         used = forests.used & is_positive[:, None]
         line = np.where(used, line, 1)
-        return Residuals(
+        return Calibrated(
             correction=common * line,
             delta=used * (ratio / line - 1),
             weights=used / (noise / line**2 + forest_variance),
@@ -146,7 +146,7 @@ class _NodeSums(NamedTuple):
     squared_shares: np.ndarray  # Σ over the forests of (its own Σ w)²
 
 
-class _Sums(NamedTuple):
+class _RoundSums(NamedTuple):
     """All that one round needs of the forests. These add up over batches."""
 
     forests: Any
@@ -161,7 +161,7 @@ class _Sums(NamedTuple):
     pixels: np.ndarray
 
 
-def _node_sums(curve: Curve, at: np.ndarray, found: Residuals) -> _NodeSums:
+def _node_sums(curve: Curve, at: np.ndarray, found: Calibrated) -> _NodeSums:
     size = len(curve.nodes)
     node = curve.nearest(at)
     node_of_forest = node + size * np.arange(len(at))[:, None]
@@ -171,7 +171,7 @@ def _node_sums(curve: Curve, at: np.ndarray, found: Residuals) -> _NodeSums:
     return _NodeSums(each.sum(0), delta, np.sum(each**2, 0))
 
 
-def _sums(calibration: Calibration, forests: Forests) -> _Sums:
+def _sums(calibration: Calibration, forests: Forests) -> _RoundSums:
     found = calibration.residuals(forests)
     x = forests.log_wavelength
     w = found.weights
@@ -183,7 +183,7 @@ def _sums(calibration: Calibration, forests: Forests) -> _Sums:
 
     shares = w * found.noise, w * forests.forest_variance
     chi2 = np.minimum(w * found.delta**2, _LARGEST_CHI2)
-    return _Sums(
+    return _RoundSums(
         forests=w.any(1).sum(),
         shape=_node_sums(calibration.shape, forests.rest, found),
         stack=_node_sums(calibration.stack, x, found),
@@ -212,13 +212,13 @@ def _improved(curve: Curve, sums: _NodeSums, has_prior: Any = True) -> Curve:
     return curve._replace(values=overall * local * (curve.values + mean))
 
 
-def _red_side_share(old: float, sums: _Sums) -> float:
+def _red_side_share(old: float, sums: _RoundSums) -> float:
     best = old + divide(sums.own_slope, sums.own_curvature, sums.own_curvature > 0)
     weights = [max(sums.forests - 1, 0), _PRIOR_FORESTS]
     return float(np.average([np.clip(best, 0, 1), _PRIOR_GAMMA], weights=weights))
 
 
-def _variance_scales(sums: _Sums, old: np.ndarray) -> np.ndarray:
+def _variance_scales(sums: _RoundSums, old: np.ndarray) -> np.ndarray:
     """Return η and β at each node, (nodes, 2): the run's own, and then each node's about those."""
     information = sums.information / _PIXEL_CORRELATION
     score = sums.score / _PIXEL_CORRELATION
@@ -234,7 +234,7 @@ def _variance_scales(sums: _Sums, old: np.ndarray) -> np.ndarray:
 
 
 def calibrate(recipe: Recipe, batches: Sequence[Forests]) -> Calibration:
-    """Fit the calibration to some forests. Only `Source.LINE` has one; otherwise it is neutral."""
+    """Fit the calibration to some forests. It is neutral for all but `Continuum.LINE`."""
     low = np.log10(BLUEST)
     high = max((forests.log_wavelength.max() for forests in batches), default=low)
     ones = Curve.level(low, high, _VARIANCE_STEP, 1.0)
@@ -246,7 +246,7 @@ def calibrate(recipe: Recipe, batches: Sequence[Forests]) -> Calibration:
         noise_scale=ones,
         forest_scale=ones,
         red_side_share=_PRIOR_GAMMA,
-        fits_lines=recipe.source is Source.LINE,
+        fits_lines=recipe.continuum is Continuum.LINE,
         forests=0,
         stack_weights=np.zeros_like(stack.nodes),
         forest_variance=np.zeros_like(ones.nodes),
@@ -256,7 +256,7 @@ def calibrate(recipe: Recipe, batches: Sequence[Forests]) -> Calibration:
         return result
     is_modelled = within(result.shape.nodes, tuple(recipe.factors.wavelength[[0, -1]]))
 
-    def total(calibration: Calibration) -> _Sums:
+    def total(calibration: Calibration) -> _RoundSums:
         parts = in_threads(lambda forests: _sums(calibration, forests), batches, brief=True)
         return jax.tree.map(lambda *each: sum(each), *parts)
 

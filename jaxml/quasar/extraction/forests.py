@@ -21,7 +21,7 @@ from jaxml.quasar.continuum.model import ContinuumModel, load_model
 from jaxml.quasar.continuum.preparation import NO_REDSHIFT, TOO_FAINT, checked_window, overlap
 from jaxml.quasar.forest import becker_2013, mean_transmission
 from jaxml.quasar.response import response
-from jaxml.weighting import balanced_weights, weighted_means
+from jaxml.smoothing.weighting import balanced_weights, weighted_means
 
 BLUEST = 3600.0  # Å, observed; below it BOSS's calibration is poor, and DESI has no pixels
 FEWEST_PIXELS = 50
@@ -29,7 +29,7 @@ _LEAST_SIGNIFICANCE = 5  # standard errors in a forest's mean flux, for it to se
 _COHERENCE = 230.0  # km/s; a mean over a width v has a variance ∝ 1 / √(v² + this²)
 
 
-class Source(Enum):
+class Continuum(Enum):
     """What a forest's continuum comes from."""
 
     LINE = "a line, times the run's mean shape and some of the red side's"
@@ -44,7 +44,7 @@ class Recipe:
     model: ContinuumModel
     factors: FactorModel  # the model's
     window: Window
-    source: Source
+    continuum: Continuum
     rebin: int
     keep_flagged: bool
 
@@ -65,15 +65,21 @@ class Recipe:
             )
         if flexible and not use_forest:
             raise ValueError("a flexible continuum follows the forest, so it cannot be red-only")
-        source = Source.POSTERIOR if flexible else Source.LINE if use_forest else Source.RED_SIDE
+        continuum = (
+            Continuum.POSTERIOR
+            if flexible
+            else Continuum.LINE
+            if use_forest
+            else Continuum.RED_SIDE
+        )
         window = (
             model.preparation.predict if predict is None else checked_window("predict", predict)
         )
         factors = model.fitted
-        if source is not Source.LINE:
+        if continuum is not Continuum.LINE:
             model = model.adjusted(predict=window)
         rebin = whole_number("rebin", rebin, 1, 1000)
-        return Recipe(model, factors, window, source, rebin, keep_flagged)
+        return Recipe(model, factors, window, continuum, rebin, keep_flagged)
 
     def may_have_a_forest(self, spectra: Spectra) -> np.ndarray:
         """Mark the spectra whose pixels are worth reading."""
@@ -120,7 +126,7 @@ def cut_forests(recipe: Recipe, spectra: Spectra) -> Cut:
         raise ValueError("deltas need errors to weigh the pixels by, and these spectra have none")
     redshift = spectra.filled("redshift")
     spectra = replace(spectra, wavelength=spectra.vacuum_wavelength, redshift=redshift, in_air=None)
-    use_forest = recipe.source is Source.POSTERIOR
+    use_forest = recipe.continuum is Continuum.POSTERIOR
     found = posterior.infer(recipe.factors, recipe.model.preparation, spectra, use_forest)
     rejected = _rejections(recipe, spectra, found)
 
@@ -149,7 +155,7 @@ def cut_forests(recipe: Recipe, spectra: Spectra) -> Cut:
     rejected[(rejected == "") & is_short] = (
         f"its forest has under {FEWEST_PIXELS} pixels redward of {BLUEST:g} Å"
     )
-    if recipe.source is Source.LINE:  # start from the forest's own level
+    if recipe.continuum is Continuum.LINE:  # start from the forest's own level
         information = np.sum(ivar * guess**2, 1)
         level = divide(np.sum(ivar * guess * flux, 1), information, information > 0)
         rejected[(rejected == "") & (level * information**0.5 < _LEAST_SIGNIFICANCE)] = TOO_FAINT
@@ -176,7 +182,7 @@ def _rejections(recipe: Recipe, spectra: Spectra, found: posterior.Inference) ->
     """Say why the model's view of each spectrum rules it out, or ""."""
     reasons = found.binned.reason
     flagged = np.where((reasons != "") | recipe.keep_flagged, "", found.flags)
-    if recipe.source is Source.LINE:
+    if recipe.continuum is Continuum.LINE:
         # The line needs no red side, and takes out any tilt that the flux's unit gives it.
         is_barred = (spectra.filled("veto") != "") | (reasons == NO_REDSHIFT)
         reasons = np.where(is_barred, reasons, "")
@@ -202,7 +208,7 @@ def _shapes(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the log of the first guess at the continuum, and each quasar's own shape beside it."""
     model = recipe.factors
-    if recipe.source is not Source.LINE:
+    if recipe.continuum is not Continuum.LINE:
         log_continuum = found.fit.log_continuum + np.log(found.binned.scale)[:, None]
         return posterior.interpolated(model, np.nan_to_num(log_continuum), rest), np.zeros_like(
             rest

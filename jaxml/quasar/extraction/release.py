@@ -109,7 +109,7 @@ def write_deltas(
     due = [group for group in mine if not folder.is_done(group)]
     if due or not folder.is_done(CALIBRATION):
         ordered = [path for group in groups for path in group]
-        run = _Run(
+        run = _Extraction(
             recipe=recipe,
             folder=folder,
             reader=reader,
@@ -147,7 +147,7 @@ def write_deltas(
 
 
 @dataclass(frozen=True)
-class _Run:
+class _Extraction:
     """What the work on every group of files shares."""
 
     recipe: Recipe

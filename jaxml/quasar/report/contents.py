@@ -160,7 +160,7 @@ class Report:
         lists = {
             "Flagged": [(f"{name}: {flags}", link) for name, flags, link in self.flagged],
             "Left out": [(f"{name}: {reason}", "") for name, reason in self.left_out],
-            "Skipped files": [(complaint, "") for complaint in summary["skipped_files"]],
+            "Skipped files": [(message, "") for message in summary["skipped_files"]],
         }
         numbers = range(2, math.ceil(self.count / pages.PER_PAGE) + 1)
         pages.write_page(

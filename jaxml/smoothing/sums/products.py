@@ -20,7 +20,7 @@ from jax import Array, lax
 from jaxml._core.arrays import matmul
 from jaxml._core.compiling import program
 from jaxml._core.linalg import inverse_root
-from jaxml.smoothing.likelihood import Design, Sample, monomials, penalties
+from jaxml.smoothing.likelihood import LocalDesign, Sample, monomials, penalties
 from jaxml.smoothing.local_fit import Fit
 from jaxml.smoothing.sums.normal_equations import DOUBTFUL, ROUNDING, TOLERANCE, total
 
@@ -29,14 +29,14 @@ _FEWEST_QUERIES = 64  # in a block; XLA vectorises along them
 _SURELY = 0.99  # of the kernel's reach, to allow for rounding
 
 
-def suits(design: Design, predictors: int, is_penalised: bool) -> bool:
+def suits(design: LocalDesign, predictors: int, is_penalised: bool) -> bool:
     """Say whether these sums can do a fit. A penalty on squares depends on their centre."""
     size = math.comb(predictors + max(design.degree, 1), predictors)
     is_plain = design.is_least_squares and not (is_penalised and design.degree > 1)
     return is_plain and size <= _MOST_MONOMIALS
 
 
-class Columns(NamedTuple):
+class SampleProducts(NamedTuple):
     """What the kernel's weights are multiplied by. The last axis counts the examples."""
 
     u: Array  # (predictors, n)
@@ -46,21 +46,21 @@ class Columns(NamedTuple):
 
 
 @program("design")
-def columns_of(design: Design, sample: Sample) -> Columns:
+def columns_of(design: LocalDesign, sample: Sample) -> SampleProducts:
     """Form the columns, once for all the queries."""
     u = (sample.X / sample.bandwidth).T
     phi = monomials(u, max(design.degree, 1))
     first, second = np.triu_indices(len(phi))
     moments = sample.w[:, None] * (phi[first] * phi[second])
     of_data = (sample.w * sample.y)[:, None] * monomials(u, design.degree)
-    return Columns(
+    return SampleProducts(
         u, jnp.concatenate([part.reshape(-1, u.shape[1]) for part in (moments, of_data)])
     )
 
 
 @program("design", "pairs")
 def fit_queries(
-    design: Design, pairs: int, sample: Sample, columns: Columns, queries: Array
+    design: LocalDesign, pairs: int, sample: Sample, columns: SampleProducts, queries: Array
 ) -> Fit:
     """Fit at the queries, (m, predictors). The fields are (m, responses).
 
@@ -82,7 +82,7 @@ def fit_queries(
     def sums(q: Array) -> list[Array]:
         """Sum for one block of queries. Each result is (columns, queries)."""
 
-        def add(totals: list[Array], some: Columns) -> tuple[list[Array], None]:
+        def add(totals: list[Array], some: SampleProducts) -> tuple[list[Array], None]:
             K = design.kernel.of_squared(
                 total((u[:, None] - own) ** 2 for u, own in zip(some.u, q, strict=True))
             )
@@ -106,7 +106,7 @@ def fit_queries(
 
 
 def _solve(
-    design: Design,
+    design: LocalDesign,
     penalty: Array,
     q: Array,
     moments: Array,

@@ -13,6 +13,8 @@ from jaxml._core.arrays import AnyArray, Kind
 
 
 class Status(IntEnum):
+    """How a fit ended. A result's `message` puts it in words."""
+
     RUNNING = -1
     CONVERGED = 0
     MAX_STEPS = 1
@@ -57,12 +59,13 @@ def has_failed(status: AnyArray | Status) -> AnyArray | bool:
 
 
 class Outcome(Generic[Kind]):
-    """For results with a `status`: a `Status` code, or an array of them for a batch."""
+    """This is the base of results whose `status` is a `Status` code, or an array of them."""
 
     status: Kind
 
     @property
     def converged(self) -> Kind:
+        """Whether the status is `CONVERGED`; for a batch, an array."""
         return self.status == int(Status.CONVERGED)
 
     @property

@@ -11,7 +11,7 @@ from scipy import optimize, special, stats
 from statsmodels.genmod.families import Binomial, Gamma, Gaussian, NegativeBinomial, Poisson, links
 
 from jaxml import FitError, Status, fit_glm
-from jaxml.links import LINKS
+from jaxml._core.links import LINKS
 from jaxml.models.glm import streaming
 
 pytestmark = pytest.mark.filterwarnings("ignore:The .* link function does not respect")

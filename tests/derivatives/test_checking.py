@@ -5,7 +5,7 @@ import pytest
 from jax import lax
 
 from jaxml import check_derivatives, hand_derived, losses
-from jaxml.derivatives import DerivativeError
+from jaxml.derivatives.checking import DerivativeError
 
 
 def logistic_case(rng):

@@ -7,14 +7,15 @@ import pytest
 from numpy.testing import assert_allclose
 
 from jaxml import hand_derived, losses
-from jaxml.links import LINKS
+from jaxml._core.links import LINKS
 from jaxml.models.glm import objective, streaming
 from jaxml.models.glm.families import DISTRIBUTIONS
 from jaxml.models.glm.likelihood import Likelihood
 from jaxml.models.glm.problem import Model, Problem
 
 ROWS, ALPHA, COST, L2 = 12, 0.7, 3.0, 0.2
-PAIRS = [(name, link) for name, family in DISTRIBUTIONS.items() for link in family.links]
+WITH_PUBLIC_LOSSES = "gaussian", "logistic", "binomial", "poisson", "gamma", "negative_binomial"
+PAIRS = [(name, link) for name in WITH_PUBLIC_LOSSES for link in DISTRIBUTIONS[name].links]
 
 
 def outcomes(family, rng):

@@ -49,7 +49,7 @@ def test_a_thread_may_outlive_the_main_one():
 
 
 def test_the_manuals_lines_keep_all_our_programs(tmp_path):
-    manual = (Path(__file__).parents[1] / "docs/smoothing.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs/smoothing.md").read_text(encoding="utf-8")
     [lines] = re.findall(r"```py\n(.*?)```", manual, re.DOTALL)
     environment = {name: value for name, value in os.environ.items() if "CACHE" not in name}
     first, second = (run(lines + COUNT_MISSES, cwd=tmp_path, env=environment) for _ in range(2))

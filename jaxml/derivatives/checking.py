@@ -12,8 +12,8 @@ from jax.flatten_util import ravel_pytree
 from jaxml._core.arrays import AnyArray
 from jaxml._core.boundary import eager_float64
 from jaxml._core.checks import as_arguments, as_floats, as_real, whole_number
-from jaxml.differences import Slopes, central_differences
-from jaxml.precision import epsilon, precision_of
+from jaxml.derivatives.differences import Slopes, central_differences
+from jaxml.derivatives.precision import epsilon, precision_of
 
 MAX_PARAMETERS = 2000
 _LEAST_TOL = 1e-8  # the default in float64
@@ -180,7 +180,8 @@ class _Checker:
     def check(self, point: np.ndarray) -> _Findings:
         """Make every comparison at one point."""
         outputs = np.asarray(self.loss_and_gradient(point, self.args))
-        value, g = outputs[0], outputs[1:]
+        value = outputs[0]
+        g = outputs[1:]
         if not np.isfinite(value):
             raise DerivativeError(f"the loss is {value} at this point")
         H = self._hessian(point) if self.order == 2 else np.zeros((len(g), len(g)))

@@ -1,0 +1,1 @@
+"""`check_derivatives`, in `checking.py`, on finite differences and an estimate of rounding."""

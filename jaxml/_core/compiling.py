@@ -44,6 +44,11 @@ class Effort(Enum):
     # The default. The newer emitters are better at gathers, scatters and many small sums.
     MOST = "most", _WIDE_VECTORS
 
+    @property
+    def options(self) -> dict[str, Any]:
+        """The options for XLA's compiler."""
+        return self.value[1]
+
 
 _effort = ContextVar("effort", default=Effort.MOST)
 _programs: OrderedDict[Hashable, Any] = OrderedDict()
@@ -81,7 +86,7 @@ def compiled(
         if any(isinstance(leaf, Tracer) for leaf in leaves) or not is_outside_traces():
             chosen = {}
         else:
-            chosen = _effort.get().value[1] | dict(options or {})
+            chosen = _effort.get().options | dict(options or {})
         shapes = [(getattr(a, "shape", ()), getattr(a, "dtype", type(a))) for a in leaves]
         key: Any = function, *settings.values(), structure, *shapes, *chosen, jax.enable_x64.value
         return _program(key, function, settings, chosen)(*arrays)

@@ -1,6 +1,7 @@
 """`check_derivatives` compares autodiff with hand-derived formulas and finite differences."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -12,10 +13,13 @@ from jax.flatten_util import ravel_pytree
 from jaxml._core.arrays import AnyArray
 from jaxml._core.boundary import eager_float64
 from jaxml._core.checks import as_arguments, as_floats, as_real, whole_number
+from jaxml._core.compiling import Effort
+from jaxml._core.fingerprints import entries_touched, trace
 from jaxml.derivatives.differences import Slopes, central_differences
 from jaxml.derivatives.precision import epsilon, precision_of
 
 MAX_PARAMETERS = 2000
+_BRIEF_CHECK = 5e6  # entries touched × parameters; below it, compiling outlasts running
 _LEAST_TOL = 1e-8  # the default in float64
 _TOL_POWER = 2 / 3  # eps to this power is the default in narrower types
 _ROUNDING_POWER = 0.75  # eps to this power allows for a sum of millions of terms
@@ -172,10 +176,14 @@ class _Checker:
         self.hessian_formula = hessian
         self.tol = tol
         self.order = order
-        self.precision = precision_of(loss_and_gradient, self.start, args)
-        self.loss_and_gradient = jax.jit(loss_and_gradient)
-        self.along_axis = jax.jit(along_axis)
-        self.hessian = jax.jit(jax.hessian(flat_loss))
+        traced = trace(loss_and_gradient, self.start, args)
+        self.precision = precision_of(traced)
+        # Nothing is kept between checks, as the loss is what the user is changing.
+        is_brief = entries_touched(traced) * start.size < _BRIEF_CHECK
+        jit = partial(jax.jit, compiler_options=Effort.LEAST.options if is_brief else None)
+        self.loss_and_gradient = jit(loss_and_gradient)
+        self.along_axis = jit(along_axis)
+        self.hessian = jit(jax.hessian(flat_loss))
 
     def check(self, point: np.ndarray) -> _Findings:
         """Make every comparison at one point."""

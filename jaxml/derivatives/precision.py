@@ -1,11 +1,9 @@
 """Find the precision that a JAX function really has, from the types in its trace."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.extend.core import Literal
 
 
@@ -16,9 +14,9 @@ class Precision(NamedTuple):
     data: float  # of everything, with the arrays that it closes over
 
 
-def precision_of(function: Callable[..., Any], point: np.ndarray, *args: Any) -> Precision:
-    """Trace `function(point, *args)`, and find its narrowest floating-point types."""
-    jaxpr = jax.make_jaxpr(function)(point, *args).jaxpr
+def precision_of(traced: Any) -> Precision:
+    """Find the narrowest floating-point types in the trace of `function(point, *args)`."""
+    jaxpr = traced.jaxpr
     dependent = {jaxpr.invars[0]}
     for equation in jaxpr.eqns:
         if dependent.intersection(_variables(equation.invars)):

@@ -76,7 +76,7 @@ def polynomial_features(
         constant: Start with a column of ones. `fit_glm` adds its own.
         return_names: Return `(features, names)`, with names such as "x1^2 x3".
 
-    Example:
+    Examples:
         >>> polynomial_features([[2, 3]], 2, return_names=True)
         (array([[2., 3., 4., 6., 9.]]), ['x1', 'x2', 'x1^2', 'x1 x2', 'x2^2'])
     """

@@ -3,7 +3,7 @@
 They share no code with `losses`, so each checks the other. `docs/derivations.md` derives them.
 Each takes the arguments of its loss. Below, z = Xθ, m counts the examples, and σ is the sigmoid.
 
-Example:
+Examples:
     >>> squared_grad(np.zeros(1), np.ones((2, 1)), np.array([1.0, 3.0]))
     array([-2.])
 """

@@ -71,7 +71,7 @@ def _link(link: str | Link) -> Link:
 def squared(params: Array, X: Array, y: Array, link: str | Link = "identity") -> Array:
     """Return the least-squares loss, ½ mean (μ - y)². By default μ = θ·x.
 
-    Example:
+    Examples:
         >>> round(float(squared([1], [[2]], [5])), 4)
         4.5
     """
@@ -87,7 +87,7 @@ def squared_terms(eta: Array, y: Array, link: Link) -> Array:
 def weighted_squared(params: Array, X: Array, y: Array, weights: Array) -> Array:
     """Return the weighted least-squares loss, ½ Σ w (θ·x - y)² / Σ w.
 
-    Example:
+    Examples:
         >>> round(float(weighted_squared([0], [[1], [1]], [2, 4], [3, 1])), 4)
         3.5
     """
@@ -99,7 +99,7 @@ def weighted_squared(params: Array, X: Array, y: Array, weights: Array) -> Array
 def absolute(params: Array, X: Array, y: Array) -> Array:
     """Return the absolute loss, mean |θ·x - y|. A residual of zero has slope zero.
 
-    Example:
+    Examples:
         >>> round(float(absolute([1], [[2]], [5])), 4)
         3.0
     """
@@ -113,7 +113,7 @@ def logistic(params: Array, X: Array, y: Array) -> Array:
 
     Labels are {-1, 1}, {0, 1} or booleans.
 
-    Example:
+    Examples:
         >>> round(float(logistic([0], [[1]], [1])), 4)
         0.6931
     """
@@ -126,7 +126,7 @@ def logistic(params: Array, X: Array, y: Array) -> Array:
 def cost_sensitive_logistic(params: Array, X: Array, y: Array, cost: Array) -> Array:
     """Return the logistic loss with each positive example's term, its false negative, times `cost`.
 
-    Example:
+    Examples:
         >>> round(float(cost_sensitive_logistic([0], [[1]], [1], 2)), 4)
         1.3863
     """
@@ -141,7 +141,7 @@ def exponential_family(
 ) -> Array:
     """Return mean a(η) - y η with η = θ·x: the negative log-likelihood, less its base measure.
 
-    Example:
+    Examples:
         >>> round(float(exponential_family([0], [[1]], [3], jnp.exp)), 4)
         1.0
     """
@@ -153,7 +153,7 @@ def exponential_family(
 def poisson(params: Array, X: Array, y: Array, link: str | Link = "log") -> Array:
     """Return mean μ - y log μ: the Poisson negative log-likelihood, less the constant log y!.
 
-    Example:
+    Examples:
         >>> round(float(poisson([0], [[1]], [3])), 4)
         1.0
     """
@@ -171,7 +171,7 @@ def binomial(params: Array, X: Array, y: Array, link: str | Link = "logit") -> A
 
     "probit" and "cloglog" are links too.
 
-    Example:
+    Examples:
         >>> round(float(binomial([0], [[1]], [0.25], "probit")), 4)
         0.6931
     """
@@ -188,7 +188,7 @@ def binomial_terms(eta: Array, y: Array, link: Link) -> Array:
 def gamma(params: Array, X: Array, y: Array, link: str | Link = "log") -> Array:
     """Return mean log μ + y / μ: the Gamma negative log-likelihood at a shape of 1.
 
-    Example:
+    Examples:
         >>> round(float(gamma([0], [[1]], [3])), 4)
         3.0
     """
@@ -207,7 +207,7 @@ def negative_binomial(
 ) -> Array:
     """Return -mean log p(y) less log y!, for counts with the variance μ + dispersion μ².
 
-    Example:
+    Examples:
         >>> round(float(negative_binomial([0], [[1]], [0], 1)), 4)
         0.6931
     """
@@ -227,7 +227,7 @@ def gda(params: tuple[Array, Array, Array], X: Array, y: Array) -> Array:
     `params` is `(prior, means, covariance)`: the positive class's probability, the `(2, p)` means
     with the negative class first, and the shared covariance, whose symmetric part is used.
 
-    Example:
+    Examples:
         >>> round(float(gda((0.5, [[0], [1]], [[1]]), [[0]], [0])), 4)
         1.6121
     """
@@ -256,7 +256,7 @@ def factor_model(params: tuple[Array, Array], values: Array, weights: Array) -> 
     `params` is `(mean, F)`, shaped `(n,)` and `(n, k)`; `values` and `weights` are `(m, n)`.
     With k = 0 the points are independent.
 
-    Example:
+    Examples:
         >>> round(float(factor_model(([0], [[0]]), [[0]], [[1]])), 4)
         0.9189
     """
@@ -297,7 +297,7 @@ def absorbed_flux(
     their `(shares, levels, widths)`, each `(components, m)` or `(components, 1)`. The density has
     a floor of 1e-6, so that a wild pixel pulls on nothing; scale the flux to about 1.
 
-    Example:
+    Examples:
         >>> round(float(absorbed_flux([0], [[1]], [1], [1], ([[1]], [[1]], [[0]]))), 4)
         0.9189
     """
@@ -309,7 +309,7 @@ def absorbed_flux(
 def l2_penalty(params: Any, strength: Array | float = 1.0) -> Array:
     """Return ½ strength ‖θ‖², over every leaf of `params`.
 
-    Example:
+    Examples:
         >>> round(float(l2_penalty([3, 4], 2)), 4)
         25.0
     """

@@ -31,7 +31,7 @@ def figure(
 ) -> tuple[Figure, Any]:
     """Make a figure of a paper's width, and return it with its axes.
 
-    Example:
+    Examples:
         >>> page, axes = figure(1, 2)
         >>> len(axes)
         2

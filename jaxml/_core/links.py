@@ -26,7 +26,7 @@ class Link(NamedTuple):
         limits: μ as η → -∞ and as η → ∞. Outcomes there can make the coefficients infinite.
         stable_logs: log μ and log(1 - μ) from η, in a form that keeps their digits in the tails.
 
-    Example:
+    Examples:
         >>> root = Link("square root", mean=jnp.square, inverse=jnp.sqrt)
         >>> jaxml.fit_glm([0, 0, 1, 1], [3, 5, 8, 10], "poisson", link=root).params.round(6)
         array([2., 1.])

@@ -69,7 +69,7 @@ def check_derivatives(
     Raises:
         DerivativeError: For each comparison that fails, with the worst entry and its two values.
 
-    Example:
+    Examples:
         >>> agreement = check_derivatives(lambda p: (p**3).sum(), [1, 2], grad=lambda p: 3 * p**2)
         >>> agreement.grad_formula
         0.0

@@ -41,7 +41,7 @@ class Inputs:
 
     With `no_veto`, what the survey's quality flags rule out is kept.
 
-    Example:
+    Examples:
         >>> Inputs(catalog="lists/quasars.fits", skip_bad=True).settings
         {'catalog': 'quasars.fits', 'skip_bad': True}
     """
@@ -125,7 +125,7 @@ def read_spectra(
     Raises:
         ValueError: Naming the file, the place and the cause.
 
-    Example:
+    Examples:
         >>> _ = Path("quasar.csv").write_text("wavelength (nm),flux\\n400,1.5\\n401,2.5")
         >>> read_spectra("quasar.csv").wavelength
         array([4000., 4010.])

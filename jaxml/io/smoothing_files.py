@@ -45,7 +45,7 @@ def smooth_files(
         **options: `degree`, `kernel` and `robust`, as in `smooth`; `leave_out`, as in
             `select_bandwidth`; and `weighting`, which is "balanced" or "ivar".
 
-    Example:
+    Examples:
         >>> _ = Path("in.csv").write_text("wavelength,flux\\n4000,1\\n4001,3\\n4002,2")
         >>> smooth_files("in.csv", "out.fits").spectra
         1
@@ -106,7 +106,7 @@ def smooth_array(
     `x` and `ivar` are .npy files too, of shape (n,) or (..., n). The bandwidth is in the units of
     `x`, and the other arguments are those of `smooth_files`.
 
-    Example:
+    Examples:
         >>> np.save("x.npy", np.arange(9.0)), np.save("y.npy", np.ones((4, 9)))
         (None, None)
         >>> smooth_array("x.npy", "y.npy", "out.npy", 2).spectra

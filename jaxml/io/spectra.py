@@ -55,7 +55,7 @@ class Spectra:
         in_catalog: Whether the catalogue gave its redshift.
         in_air: Whether its wavelengths are in air. They are converted before any redshift.
 
-    Example:
+    Examples:
         >>> Spectra([4000, 4004], [[1, 2], [3, 4]], redshift=[1, 3])[1].rest_wavelength
         array([[1000., 1001.]])
     """

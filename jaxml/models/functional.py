@@ -171,7 +171,7 @@ def fit_functional(
     Returns:
         A model with a `predict` method.
 
-    Example:
+    Examples:
         >>> model = fit_functional([[0, 0], [5, 5]], [[1, 2], [3, 4]], neighbors=1)
         >>> model.predict([4, 5])
         array([3., 4.])

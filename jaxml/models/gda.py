@@ -82,7 +82,7 @@ def fit_gda(X: ArrayLike, y: ArrayLike) -> GDA:
         FitError: If a single model has one class only or a singular covariance. In a batch, or
             under a JAX transformation, such a model is NaN and its `status` says why.
 
-    Example:
+    Examples:
         >>> fit_gda([0, 2, 4, 6], [0, 0, 1, 1]).predict([3]).round(6)
         array([0.5])
     """

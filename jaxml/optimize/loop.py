@@ -74,7 +74,7 @@ def minimize(
         history: Keep the iterates. Under `jit` there are `max_steps + 1`, NaN past the last.
         has_aux: The loss returns a pair, of its value and any arrays to keep as `.aux`.
 
-    Example:
+    Examples:
         >>> best = minimize(lambda p, target: ((p - target) ** 2).sum(), [0, 0], args=([3, 4],))
         >>> bool(best.converged), best.params.round(6)
         (True, array([3., 4.]))

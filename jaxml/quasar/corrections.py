@@ -71,7 +71,7 @@ class Corrections:
     Attributes:
         counts: How many spectra have had troughs masked, and how many damped absorbers.
 
-    Example:
+    Examples:
         >>> _ = Path("sky.txt").write_text("sky 5570 5590 OBS")
         >>> Corrections("sky.txt")(Spectra([5560, 5580], [1, 9], redshift=3)).flux
         array([[ 1., nan]])

@@ -14,7 +14,7 @@ OpticalDepth = Callable[[np.ndarray], np.ndarray]
 def becker_2013(z: np.ndarray) -> np.ndarray:
     """Return τ_eff(z) of Becker et al. (2013), measured over 2 < z < 5. It is zero below z = 1.47.
 
-    Example:
+    Examples:
         >>> becker_2013(np.array([1.0, 3.5])).round(3)
         array([0.   , 0.619])
     """

@@ -47,7 +47,7 @@ def simulate(
     Returns:
         The spectra, and their true continua, shaped like the flux.
 
-    Example:
+    Examples:
         >>> spectra, truth = simulate(3, redshift=2.8)
         >>> spectra.flux.shape, truth.shape
         ((3, 4600), (3, 4600))

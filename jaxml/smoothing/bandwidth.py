@@ -70,7 +70,7 @@ def select_bandwidth(
         A number, or an array with the batch shape of `y`, which is NaN for curves with too few
         points.
 
-    Example:
+    Examples:
         >>> x = np.arange(200)
         >>> y = np.random.default_rng(0).normal(np.sin(x / 10), 0.3)
         >>> 2 < float(select_bandwidth(x, y)) < 6

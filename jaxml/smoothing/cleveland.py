@@ -114,7 +114,7 @@ def lowess(
         return_std: Also return standard errors, with the noise estimated from the residuals.
         axis: The axis of `y` that holds the points.
 
-    Example:
+    Examples:
         >>> y = 2.0 * np.arange(20) + np.tile([0.1, -0.1], 10)
         >>> y[9] = 99
         >>> lowess(np.arange(20), y)[8:11].round()

@@ -30,7 +30,7 @@ class Kernel:
             elementwise JAX function that is never negative. Its scale does not matter.
         support: The weight is zero from this distance on. It may be infinite.
 
-    Example:
+    Examples:
         >>> triangle = Kernel(lambda u: 1 - u, support=1)
         >>> jaxml.smooth([0, 1, 2], [0, 6, 0], 2, kernel=triangle, degree=0).round(6)
         array([2., 3., 2.])

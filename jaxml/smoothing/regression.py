@@ -114,7 +114,7 @@ def local_regression(
     Returns:
         The fitted means, `(..., m)`, or `(means, std)`.
 
-    Example:
+    Examples:
         >>> X = [[0, 0], [1, 0], [0, 1], [1, 1]]
         >>> local_regression(X, [1, 3, 4, 6], bandwidth=1, at=[[0.5, 0.5]]).round(6)
         array([3.5])

@@ -128,7 +128,7 @@ def smooth(
     Returns:
         The values, `(..., m)`, or `(values, std)`.
 
-    Example:
+    Examples:
         >>> smooth([0, 1, 2, 3], [[1, 3, np.nan, 7], [5, 5, 5, 5]], bandwidth=1).round(6)
         array([[1., 3., 5., 7.],
                [5., 5., 5., 5.]])

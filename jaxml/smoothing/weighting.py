@@ -39,7 +39,7 @@ def balanced_weights(flux: ArrayLike, ivar: ArrayLike, width: float = 0) -> np.n
         ivar: The inverse variances, of the same shape. Pixels with none keep a weight of zero.
         width: The number of pixels in each average that the weights are for, if that is large.
 
-    Example:
+    Examples:
         >>> flux = np.tile([1, 1, 1, 0.05], 100)
         >>> ivar = 900 / (flux + 0.05)
         >>> [round(float(np.average(flux, weights=w)), 2) for w in (ivar, None)]

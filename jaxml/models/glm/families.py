@@ -182,7 +182,7 @@ class Family:
             "pearson" is Pearson's χ² over the number of examples. "deviance" is the deviance over
             Σw, with each example's log-likelihood counted w times, as in R's Gamma family.
 
-    Example:
+    Examples:
         >>> import jax.numpy as jnp
         >>> counts = Family("counts", jnp.exp, lambda y, phi: 0 * y, jnp.log, (0, math.inf))
         >>> jaxml.fit_glm([0, 0, 1, 1], [1, 3, 7, 9], counts).predict([0, 1]).round(6)

@@ -105,7 +105,7 @@ def fit_glm(
         FitError: If a single model has no unique, finite optimum. In a batch, or under a JAX
             transformation, such a model is NaN and its `status` says why.
 
-    Example:
+    Examples:
         >>> fit = fit_glm([0, 0, 1, 1], [1, 3, 7, 9], "poisson")
         >>> np.exp(fit.params).round(6)
         array([2., 4.])

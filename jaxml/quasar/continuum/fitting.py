@@ -68,7 +68,7 @@ def fit_continuum(
             the spectra as they are. It applies to spectra that have redshifts.
         progress: Wraps the loop over the stages of the fit, as `tqdm` does.
 
-    Example:
+    Examples:
         >>> spectra, _ = jaxml.quasar.simulate(12, redshift=2.8)
         >>> fit_continuum(spectra).origin["objects"]
         12
@@ -110,7 +110,7 @@ def cross_fit(
 
     The options are `fit_continuum`'s, and `use_forest` is `ContinuumModel.predict`'s.
 
-    Example:
+    Examples:
         >>> spectra, _ = jaxml.quasar.simulate(20)
         >>> cross_fit(spectra, "ridge").continuum.shape
         (20, 160)

@@ -92,7 +92,7 @@ def checked_level(level: float) -> float:
 def load_model(path: str | os.PathLike[str] | None = None) -> ContinuumModel:
     """Load a saved model or, with no path, the one fitted to Sloan Digital Sky Survey data.
 
-    Example:
+    Examples:
         >>> spectra, _ = jaxml.quasar.simulate(12, redshift=2.8)
         >>> prediction = load_model().predict(spectra)
         >>> prediction.continuum.shape, prediction.flags[0]

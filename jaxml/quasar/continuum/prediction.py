@@ -108,7 +108,7 @@ class Transmission(NamedTuple):
 def transmission(spectra: Spectra, prediction: Prediction) -> Transmission:
     """Divide each spectrum by its predicted continuum.
 
-    Example:
+    Examples:
         >>> spectra, _ = jaxml.quasar.simulate(12, redshift=2.8)
         >>> forest = transmission(spectra, jaxml.quasar.load_model().predict(spectra))
         >>> round(float(np.nanmean(forest.value)), 1)

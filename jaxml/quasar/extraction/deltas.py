@@ -52,7 +52,7 @@ def deltas(
         rebin: Average this many pixels into one.
         keep_flagged: Do not reject the spectra that the model flags.
 
-    Example:
+    Examples:
         >>> spectra, _ = jaxml.quasar.simulate(12, redshift=2.8)
         >>> found = deltas(spectra)
         >>> abs(float(np.average(found.delta, weights=found.weights))) < 0.01

@@ -74,7 +74,7 @@ def write_deltas(
     Returns:
         The number of forests in the folder once all parts are done, and lines that describe it.
 
-    Example:
+    Examples:
         >>> one, _ = jaxml.quasar.simulate(1, redshift=2.8)
         >>> rows = np.c_[one.wavelength, one.flux[0], one.weights[0], np.zeros((4600, 2))]
         >>> np.savetxt("quasar.txt", rows, header="wavelength flux ivar ra dec")

@@ -52,7 +52,7 @@ def write_report(
         progress: Wraps the long loops, as `tqdm` does.
         **settings: The `method` and the options of `fit_continuum`.
 
-    Example:
+    Examples:
         >>> spectra, truth = jaxml.quasar.simulate(3, redshift=2.8)
         >>> write_report(spectra, "report", truth=truth).spectra
         3

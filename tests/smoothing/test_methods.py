@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from jaxml import Kernel, read_spectra, smooth
-from jaxml.smoothing import fitting, hat, sums
+from jaxml.smoothing import driver, fitting, hat, sums
 from jaxml.smoothing.kernels import GAUSSIAN, KERNELS
 from jaxml.smoothing.local_fit import LocalModel
 from jaxml.smoothing.sums import Band, Lattice, RunningSums, Series
@@ -140,6 +140,13 @@ def test_the_hat_matrix_equals_the_program(degree, derivative, kernel, rng, monk
     options = {"weights": w, "degree": degree, "derivative": derivative, "kernel": kernel}
     expected = smooth(x, y, 4, **options)
     monkeypatch.setattr(hat, "_FEWEST_POINTS", 0)
+    by_matrix = []
+
+    def recorded(*args):
+        by_matrix.append(hat.by_hat_matrix(*args))
+        return by_matrix[-1]
+
+    monkeypatch.setattr(driver, "by_hat_matrix", recorded)
     found = smooth(x, y, 4, **options)
     assert_allclose(found, expected, rtol=0, atol=1e-11)
-    assert (found != expected).any()  # so it did go another way
+    assert np.shares_memory(found, by_matrix[-1])

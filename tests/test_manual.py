@@ -6,13 +6,20 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+FIRST_PAGES = "README.md", "tutorial.md"
 
 
 def examples(name):
     return re.findall(r"```python\n(.*?)```", PAGES[name].read_text(encoding="utf-8"), re.DOTALL)
 
 
-@pytest.mark.parametrize("name", list(filter(examples, PAGES)))
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=() if name in FIRST_PAGES else pytest.mark.slow)
+        for name in filter(examples, PAGES)
+    ],
+)
 def test_examples_run_and_their_assertions_hold(name, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     if name == "tutorial.md":

@@ -75,6 +75,7 @@ in_child(smooth), smooth(0), in_child(smooth), in_child(knn)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks by default")
+@pytest.mark.slow
 def test_a_forked_child_works_or_says_to_spawn():
     output = subprocess.check_output([sys.executable, "-c", FORK], text=True, timeout=200)
     before, after, without_jax = output.splitlines()
@@ -92,6 +93,7 @@ def test_a_forked_child_works_or_says_to_spawn():
     ],
     ids=["glm", "gda", "minimize", "factors"],
 )
+@pytest.mark.slow
 def test_lapack_never_sees_a_batch(call):
     """Two batched calls at once can deadlock XLA's workers."""
     batched = jax.jit(jax.vmap(jax.grad(lambda X, y: call(X, y).sum())))
@@ -119,6 +121,7 @@ for sizes in (
 """
 
 
+@pytest.mark.slow
 def test_nearby_shapes_and_bandwidths_compile_rarely():
     counts = subprocess.check_output([sys.executable, "-c", COUNT_COMPILATIONS]).split()
     assert 1 <= max(map(int, counts)) <= 6

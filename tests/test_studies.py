@@ -28,12 +28,14 @@ def test_poisson_family():
     assert_allclose(stochastic, newton, atol=0.03)
 
 
+@pytest.mark.slow
 def test_gda_vs_logistic():
     *_, gradient, gap, (gda_error, logistic_error) = numbers("gda_vs_logistic")
     assert max(gradient, gap) < 1e-13
     assert gda_error < logistic_error
 
 
+@pytest.mark.slow
 def test_invariance():
     newton, descent = numbers("invariance")
     assert newton < 1e-13 < 0.1 < descent
@@ -51,6 +53,7 @@ def test_quasar_spectra(course):
     assert_allclose([training, test, mean], [1.0663958024, 2.7099695794, 2.2656583779], atol=1e-9)
 
 
+@pytest.mark.slow
 def test_overfitting():
     (loose_train, loose_test), (_, test), floor = numbers("overfitting")
     assert loose_train == 0
@@ -71,6 +74,7 @@ def test_constant_predictor():
     assert_allclose(curve.get_ydata(), np.mean((curve.get_xdata()[:, None] - y) ** 2, 1))
 
 
+@pytest.mark.slow
 def test_cost_sensitive():
     _, missed, false, descent, newton, least_eigenvalue = numbers("cost_sensitive")
     assert (np.diff(missed) < 0).all()
@@ -91,6 +95,7 @@ def test_coin():
     assert_allclose(*np.transpose(numbers("coin")), rtol=1e-12)
 
 
+@pytest.mark.slow
 def test_all_run_without_the_course_files_and_say_so(tmp_path, monkeypatch):
     monkeypatch.setenv("JAXML_DATA", str(tmp_path))
     run_all(tmp_path)

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 from numpy.testing import assert_allclose
 
 from jaxml import quasar, read_spectra
@@ -26,6 +27,7 @@ def test_course_recipe(jaxml, course):
     assert predictions.ids[-1] == "quasar_test:50"
 
 
+@pytest.mark.slow
 def test_demo_says_that_it_is_simulated_and_spares_other_files(jaxml):
     Path("out").mkdir()
     Path("out/mine.txt").write_text("mine")
@@ -36,6 +38,7 @@ def test_demo_says_that_it_is_simulated_and_spares_other_files(jaxml):
     assert Path("out/mine.txt").read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_a_folder_is_cross_fitted(jaxml):
     spectra, _ = quasar.simulate(9, redshift=(2.3, 2.6))
     names = ["<b>&$", *spectra.ids[1:]]
@@ -99,6 +102,7 @@ def test_one_spectrum_takes_its_redshift_from_the_command(jaxml):
     jaxml("continuum", "a.txt", "b.txt", "--redshift", 2.6, "-o", "two", fails="for one spectrum")
 
 
+@pytest.mark.slow
 def test_a_trained_model_is_used_and_a_long_report_has_pages(jaxml):
     spectra, _ = quasar.simulate(230)
     np.savetxt("many.csv", [spectra.wavelength, *spectra.flux], delimiter=",")

@@ -136,6 +136,7 @@ def picca_cf(folder):
     return correlations["WE"].sum()
 
 
+@pytest.mark.slow
 def test_picca_correlates_plate_3655(jaxml, surveys):
     lists = (
         "--catalog",

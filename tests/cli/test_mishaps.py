@@ -77,6 +77,7 @@ jaxml.cli.main()
 
 
 @pytest.mark.parametrize("name", ["SIGINT", "SIGHUP"])
+@pytest.mark.slow
 def test_a_signal_stops_compiled_code_and_leaves_nothing(spectrum, name):
     with subprocess.Popen(
         [sys.executable, "-c", ENDLESS, "smooth", "in.fits", "-o", "o.csv"]

@@ -155,6 +155,7 @@ def test_a_mishap_keeps_the_earlier_output(jaxml, arrays, monkeypatch, mishap, m
     assert Path("out.npy").read_text() == "earlier"
 
 
+@pytest.mark.slow
 def test_the_cache_is_used_and_may_be_unusable(flux, tmp_path):
     stale = tmp_path / "cache/jaxml/old-cache"
     stale.parent.mkdir(parents=True)
@@ -251,6 +252,7 @@ def test_errors_that_a_file_names_can_be_dropped(jaxml, forest):
     assert_allclose(pd.read_csv("out.csv").flux, expected)
 
 
+@pytest.mark.slow
 def test_the_automatic_bandwidth_smooths_a_real_spectrum(jaxml, surveys):
     path = surveys / "boss" / "spec-3655-55240-0002.fits"
     output = jaxml("smooth", path, "--bandwidth", "auto", "-o", "out.csv")

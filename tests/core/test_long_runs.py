@@ -39,15 +39,18 @@ def run(code, **options):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the limit on mappings is Linux's")
+@pytest.mark.slow
 def test_the_memory_that_programs_map_levels_off():
     mappings = list(map(int, run(MANY_CALLS)))
     assert mappings[-1] - mappings[7] < 100
 
 
+@pytest.mark.slow
 def test_a_thread_may_outlive_the_main_one():
     assert run("import jax, jax.numpy\n" + LATE_THREAD) == ["1.0"]
 
 
+@pytest.mark.slow
 def test_the_manuals_lines_keep_all_our_programs(tmp_path):
     manual = (Path(__file__).parents[2] / "docs/smoothing.md").read_text(encoding="utf-8")
     [lines] = re.findall(r"```py\n(.*?)```", manual, re.DOTALL)

@@ -71,6 +71,7 @@ print(*jaxml.minimize(loss, np.zeros(2)).params, loss(jnp.zeros(2)))
 """
 
 
+@pytest.mark.slow
 def test_a_loss_that_ran_before_the_import_is_minimised_in_float64():
     output = subprocess.check_output([sys.executable, "-c", BEFORE_IMPORT], text=True)
     assert_allclose(np.array(output.split(), float), [3, 3, 2], rtol=1e-14)

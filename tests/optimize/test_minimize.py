@@ -105,6 +105,7 @@ def test_stopping_does_not_depend_on_units(data):
 @pytest.mark.parametrize(
     "solver", ["newton", LBFGS, optax.sgd(0.5)], ids=["newton", "lbfgs", "sgd"]
 )
+@pytest.mark.slow
 def test_divergence_is_never_convergence(solver, data):
     X, y = data
     partly = np.c_[X[:, :2], y & (X[:, 2] > 1)]
@@ -120,6 +121,7 @@ def test_divergence_is_never_convergence(solver, data):
         assert not minimize(unbounded, 1.0, solver, args=(weights,), max_steps=2000).converged
 
 
+@pytest.mark.slow
 def test_a_bad_learning_rate_is_not_convergence(data):
     args = data[0], data[1] * 1.0
     assert (
@@ -176,6 +178,7 @@ def stationary(p, weights):
 
 
 @pytest.mark.parametrize("solver", ["newton", LBFGS], ids=["newton", "lbfgs"])
+@pytest.mark.slow
 def test_a_flat_point_is_a_minimum_only_if_nothing_near_is_lower(solver):
     def run(term, start, lift=0.0):
         weights = np.eye(5)[term] + lift * np.eye(5)[4]
@@ -190,6 +193,7 @@ def test_a_flat_point_is_a_minimum_only_if_nothing_near_is_lower(solver):
     assert run(4, [1, 2, 3]).converged
 
 
+@pytest.mark.slow
 def test_a_network_with_weight_decay_does_not_diverge(rng):
     def loss(p, X, y):
         misfit = jnp.tanh(X @ p["in"] + p["bias"]) @ p["out"] - y
@@ -266,6 +270,7 @@ NO_WEIGHTS = {"weights": np.zeros((3, 3)), "biases": np.zeros(3)}
 
 
 @pytest.mark.parametrize("solver", ["newton", LBFGS], ids=["newton", "lbfgs"])
+@pytest.mark.slow
 def test_a_flat_direction_of_a_convex_loss_is_no_saddle(solver, rng):
     for ridge in [0.0, 0.01] * 15:
         args = *three_classes(rng), ridge
@@ -299,6 +304,7 @@ def quantile_loss(theta, X, y, level):
     ],
     ids=["newton", "lbfgs", "adam", "schedule"],
 )
+@pytest.mark.slow
 def test_a_kink_stalls_at_the_minimum(solver, most_steps, gap, rng):
     for level in (0.5, 0.5, 0.8, 0.1):
         X = np.c_[np.ones(100), rng.normal(size=(100, 2))]

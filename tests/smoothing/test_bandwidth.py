@@ -57,6 +57,7 @@ def test_absent_points_trends_and_units_do_not_move_the_choice(rng):
         assert select_bandwidth(moved_x, moved_y, weights=w) == pytest.approx(expected, rel=0.02)
 
 
+@pytest.mark.slow
 def test_leaving_out_neighbours_sees_through_correlated_noise(rng):
     x, white = np.arange(450.0), rng.normal(size=(40, 450))
     signal, correlated = np.sin(x / 60), lfilter([0.91**0.5], [1, -0.3], white)

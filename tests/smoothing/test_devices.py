@@ -77,6 +77,7 @@ def expected(rng):
     return rng.normal(size=(7, 50)) @ smoother_matrix(np.arange(50.0), 1.0).T
 
 
+@pytest.mark.slow
 def test_seven_curves_on_four_devices(tmp_path, expected):
     assert succeed(launch(ONE_PROCESS, 4, tmp_path / "out.npy"))
     from_host, *sharded = np.load(tmp_path / "out.npy")
@@ -84,6 +85,7 @@ def test_seven_curves_on_four_devices(tmp_path, expected):
     assert_allclose(sharded, [expected] * 4, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_seven_curves_in_two_processes(tmp_path, expected):
     with socket.create_server(("127.0.0.1", 0)) as reserved:
         address = f"127.0.0.1:{reserved.getsockname()[1]}"

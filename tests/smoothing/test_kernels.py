@@ -34,6 +34,7 @@ def test_equals_the_direct_solver_at_narrow_and_wide_bandwidths(name, rng, monke
         assert_allclose(found[:, :5], y @ L.T, rtol=0, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_the_scale_of_a_profile_does_not_matter(rng):
     x = np.arange(100.0)
     y = np.sin(x / 8) + 0.3 * rng.normal(size=100)

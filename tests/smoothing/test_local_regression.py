@@ -68,6 +68,7 @@ def test_equals_kernel_reg(degree, kind, X, rng):
 
 @pytest.mark.parametrize("degree", [1, 2])
 @given(seed=st.integers(0, 2**32 - 1))
+@pytest.mark.slow
 def test_one_predictor_gives_the_smoother(degree, seed):
     rng = np.random.default_rng(seed)
     x, y = rng.uniform(0, 100, 100).round(1), rng.normal(size=(2, 100))
@@ -105,6 +106,7 @@ def test_local_likelihood_equals_a_weighted_glm(family, X, rng):
 
 
 @pytest.mark.parametrize(("family", "degree"), [("gaussian", 1), ("gaussian", 2), ("logistic", 1)])
+@pytest.mark.slow
 def test_the_penalty_is_that_of_fit_glm(family, degree, X, rng):
     y = 1.0 * (rng.logistic(size=150) < signal(X))
     design, K = window(X, X[3], degree)
@@ -141,6 +143,7 @@ def test_data_frames_are_matched_by_name(X):
 
 
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
+@pytest.mark.slow
 def test_gradients_match_finite_differences(family, X, rng, x64):
     X = X[:40].copy()
     X[0] += [3.5, 0]  # a query that is left to the definition

@@ -47,6 +47,7 @@ def test_a_long_curve_matches_statsmodels(rng):
 
 
 @pytest.mark.parametrize("robust", [0, 3])
+@pytest.mark.slow
 def test_errors_are_calibrated(robust, rng):
     x = rng.uniform(0, 10, 200)
     y = x + 0.5 * rng.normal(size=(250, 200))

@@ -42,13 +42,13 @@ def curves(rng, own_grids):
     ("name", "degree", "own_grids", "elsewhere"),
     [
         ("band", 1, False, False),
-        ("band", 2, True, True),
+        pytest.param("band", 2, True, True, marks=pytest.mark.slow),
         ("lattice", 1, False, False),
         ("lattice", 1, True, True),
         ("lattice by points", 2, True, True),
         ("series", 2, True, True),
         ("running sums", 1, False, False),
-        ("running sums", 2, True, True),
+        pytest.param("running sums", 2, True, True, marks=pytest.mark.slow),
     ],
 )
 @given(seed=st.integers(0, 2**32 - 1))
@@ -81,6 +81,7 @@ def test_float32_keeps_its_tolerance(seed):
 
 
 @pytest.mark.parametrize("bandwidth", [5, 50, 300])
+@pytest.mark.slow
 def test_real_spectra_as_planned(surveys, bandwidth):
     spectra = read_spectra(surveys / "boss")
     x, y, w = spectra.wavelength, *(np.tile(a, (4, 1)) for a in (spectra.flux, spectra.weights))
@@ -109,6 +110,7 @@ def test_only_the_band_takes_a_kernel_that_it_does_not_know():
 
 
 @pytest.mark.parametrize("place", [0, 47, N - 1])
+@pytest.mark.slow
 def test_one_hole_among_many_whole_curves(rng, place, monkeypatch):
     monkeypatch.setattr(hat, "_FEWEST_POINTS", 0)
     x, y = np.arange(N), rng.normal(size=(3000, N))
@@ -121,6 +123,7 @@ def test_one_hole_among_many_whole_curves(rng, place, monkeypatch):
 
 
 @pytest.mark.parametrize("degree", [2, 3])
+@pytest.mark.slow
 def test_high_degrees_keep_their_tolerance_among_clusters(degree, rng, monkeypatch):
     """A cluster just past the kernel's end is where the lattice errs most."""
     monkeypatch.setattr(fitting, "choose_method", lambda job: Lattice(42))

@@ -9,6 +9,7 @@ X = np.arange(300.0)
 
 @pytest.mark.parametrize("slope", [0, 0.01])
 @pytest.mark.parametrize("rate", [0.03, 0.1, 0.3, 1])
+@pytest.mark.slow
 def test_counts_keep_their_errors(rate, slope, rng):
     y = rng.poisson(rate, (20, 300)) + slope * X
     _, plain = smooth(X, y, 10, return_std=True)

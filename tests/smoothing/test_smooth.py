@@ -116,6 +116,7 @@ def test_absolute_errors_are_exact(kind, rng):
 
 @pytest.mark.parametrize("robust", [0, 3])
 @pytest.mark.parametrize("absolute", [False, True])
+@pytest.mark.slow
 def test_errors_are_calibrated(robust, absolute, rng):
     x, sigma = np.arange(300.0), rng.uniform(0.5, 2, 300)
     y = 0.1 * x + sigma * rng.normal(size=(400, 300))
@@ -196,6 +197,7 @@ def test_many_chunks_from_a_memory_map(tmp_path, rng):
 
 
 @pytest.mark.parametrize("bandwidth", [5, 1e5, 1e8])
+@pytest.mark.slow
 def test_a_million_points(bandwidth, rng):
     x, y = np.cumsum(rng.uniform(0.5, 1.5, 10**6)), rng.normal(size=10**6)
     some = [0, 400_000, -1]

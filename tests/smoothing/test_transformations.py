@@ -48,6 +48,7 @@ def test_numpy_x_keeps_its_precision_beside_traced_float32(gappy):
     assert_allclose(found[~np.isnan(y)], smooth_directly(x, y, 3.0)[~np.isnan(y)], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_float32_gradients_are_finite_in_gaps(gappy):
     x, y, w = gappy
     gradients = jax.grad(lambda *a: jnp.nansum(smooth(x, a[0], a[2], weights=a[1])), (0, 1, 2))(
@@ -63,6 +64,7 @@ def test_vmap_over_bandwidths_and_a_bad_member(x64, gappy):
     assert np.isnan(found[1]).all()
 
 
+@pytest.mark.slow
 def test_compiled_chunks_equal_the_host_and_isolate_a_bad_curve(x64, rng):
     x, y, w = np.arange(1000.0), rng.normal(size=(301, 1000)), rng.uniform(1, 2, (301, 1000))
     options = {"robust": 1, "return_std": True}
@@ -78,6 +80,7 @@ def test_lowess_under_jit(x64, gappy):
     assert_allclose(jax.jit(lambda x, y: lowess(x, y, 0.3))(x, y), lowess(x, y, 0.3), atol=1e-8)
 
 
+@pytest.mark.slow
 def test_selected_bandwidth_has_a_gradient(x64, rng):
     x = np.arange(40.0)
     y, step = np.sin(x / 4) + 0.3 * rng.normal(size=40), 1e-3 * rng.normal(size=40)
@@ -90,6 +93,7 @@ def test_selected_bandwidth_has_a_gradient(x64, rng):
 
 @pytest.mark.parametrize("solver", ["auto", "direct"])
 @pytest.mark.parametrize("bandwidth", [0.3, 3.0])
+@pytest.mark.slow
 def test_a_weight_of_zero_has_the_gradient_of_a_tiny_one(bandwidth, solver, rng, x64):
     x, y = np.arange(30.0), rng.normal(size=30)
     y[20] = np.nan
@@ -105,6 +109,7 @@ def test_a_weight_of_zero_has_the_gradient_of_a_tiny_one(bandwidth, solver, rng,
 
 
 @pytest.mark.parametrize("robust", [0, 1])
+@pytest.mark.slow
 def test_curves_too_short_for_errors_leave_the_other_gradients_alone(robust, rng, x64):
     x, y = np.arange(30.0), rng.normal(size=(3, 30))
     y[1] = y[2, 2:] = np.nan

@@ -48,6 +48,7 @@ def test_a_missing_label_is_a_gap_and_a_level_goes_with_its_rows(frame):
 
 
 @pytest.mark.parametrize("traced", [False, True])
+@pytest.mark.slow
 def test_each_member_drops_its_own_rows(traced, rng, x64):
     X = rng.normal(size=(40, 2))
     y = rng.poisson(3, (3, 40)) * 1.0

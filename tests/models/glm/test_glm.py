@@ -89,6 +89,7 @@ def test_matches_statsmodels_with_weights_offsets_and_any_units(family, seed):
         ("randhie", "poisson"),
     ],
 )
+@pytest.mark.slow
 def test_bundled_data_sets(name, family):
     data = getattr(sm.datasets, name).load_pandas()
     fit = fit_glm(data.exog, data.endog, family)
@@ -105,6 +106,7 @@ def test_bundled_data_sets(name, family):
     assert all(column in fit.summary() for column in data.exog)
 
 
+@pytest.mark.slow
 def test_cubic_in_calendar_years_with_counts_in_the_millions(rng):
     t = np.arange(-10.0, 11)
     y = rng.poisson(5e6 * np.exp(0.02 * t))
@@ -176,6 +178,7 @@ def test_a_users_gamma_family(rng):
     assert fit.aic == pytest.approx(fit_glm(X, y, "gamma", link="inverse").aic)
 
 
+@pytest.mark.slow
 def test_a_family_may_read_data_that_change(rng):
     X, y = simulated("poisson", rng)
     family = Family("scaled", lambda eta: scale * jnp.exp(eta), lambda y, _: 0 * y, jnp.log)
@@ -186,6 +189,7 @@ def test_a_family_may_read_data_that_change(rng):
         assert_allclose(fit.predict(X), expected.predict())
 
 
+@pytest.mark.slow
 def test_optax_and_minibatch_solvers(rng):
     X, y = simulated("poisson", rng)
     X, expected = X * [1e-3, 1, 1e4], fit_glm(X * [1e-3, 1, 1e4], y, "poisson")
@@ -278,6 +282,7 @@ def test_one_far_example_is_not_separation(far, rng):
 
 
 @pytest.mark.parametrize("family", ["logistic", "poisson"])
+@pytest.mark.slow
 def test_many_separated_members_need_no_linear_program(family, rng, monkeypatch):
     X = rng.integers(0, 3, (20_000, 12, 2)) * 1.0
     y = rng.poisson(np.exp(X @ [1, -1.5] - 1))

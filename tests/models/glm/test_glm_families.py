@@ -86,6 +86,7 @@ def counts_with(alpha, rng, shape=(60,)):
     return X, rng.poisson(np.exp(2 + X @ [0.5, -0.3]) * rng.gamma(1 / alpha, alpha, shape))
 
 
+@pytest.mark.slow
 def test_negative_binomial_on_real_counts():
     X, y = bundled("randhie")
     fit = fit_glm(X, y, "negative_binomial")
@@ -99,6 +100,7 @@ def test_negative_binomial_on_real_counts():
 
 
 @pytest.mark.parametrize("alpha", [1e-4, 0.3, 8])
+@pytest.mark.slow
 def test_each_member_gets_its_best_dispersion(alpha, rng):
     X, Y = counts_with(alpha, rng, (64, 24))
     Y[0] = 0
@@ -115,6 +117,7 @@ def test_each_member_gets_its_best_dispersion(alpha, rng):
         assert "not overdispersed" in fits[row].summary()
 
 
+@pytest.mark.slow
 def test_the_dispersion_and_diagnostics_are_differentiable(rng, x64):
     (X, y), w = counts_with(0.5, rng), rng.uniform(0.5, 2, 60)
 
@@ -147,6 +150,7 @@ def test_robust_and_clustered_errors_and_a_null_with_an_offset(rng):
 
 
 @pytest.mark.parametrize(("family", "link"), [("gamma", "log"), ("logistic", "probit")])
+@pytest.mark.slow
 def test_streamed_with_another_link(family, link, rng):
     X = rng.normal(size=(70_001, 8))
     eta = X @ rng.normal(0, 0.2, 8)
@@ -178,6 +182,7 @@ def test_streamed_fits_that_are_hard(kind, rng):
 
 
 @pytest.mark.parametrize(("dtype", "rtol"), [(np.float64, 1e-12), (np.float32, 2e-5)])
+@pytest.mark.slow
 def test_links_keep_their_digits_in_the_tails(dtype, rtol, x64):
     eta = np.r_[np.linspace(-60, 60, 961), -1e3, -36, -12].astype(dtype)
     exact, tiny = eta.astype(float), np.finfo(dtype).tiny * 1e3
@@ -190,6 +195,7 @@ def test_links_keep_their_digits_in_the_tails(dtype, rtol, x64):
 
 
 @pytest.mark.parametrize("link", ["probit", "cloglog"])
+@pytest.mark.slow
 def test_separation_under_other_links(link):
     with pytest.raises(FitError, match="complete separation"):
         fit_glm(np.arange(32), np.arange(32) > 9, "logistic", link=link)
@@ -247,6 +253,7 @@ def test_the_higher_of_two_peaks_in_alpha_is_found():
 
 
 @pytest.mark.parametrize(("groups", "size"), [(2, 3), (3, 2)])
+@pytest.mark.slow
 def test_alpha_of_small_groups_beats_a_grid_search(groups, size, rng):
     """At any α, the best mean of a group is its average."""
     shape = 500, groups, 1
@@ -284,6 +291,7 @@ def best_in_range(x, y, family, link):
     ("family", "link"),
     [("logistic", "log"), ("logistic", "identity"), ("poisson", "identity"), ("gamma", "identity")],
 )
+@pytest.mark.slow
 def test_an_optimum_at_the_edge_of_the_range_says_so(family, link, rng):
     x = rng.random((20, 60))
     y = {

@@ -33,6 +33,7 @@ def test_tests_keep_their_level_under_a_cost(rng):
     assert 0.035 < rejected.mean() < 0.065
 
 
+@pytest.mark.slow
 def test_errors_are_continuous_with_counts_as_weights():
     data = sm.datasets.star98.load_pandas()
     X, counts = np.tile(data.exog.iloc[:, :4], (2, 1)), data.endog.to_numpy().T.ravel()

@@ -54,6 +54,7 @@ def test_ridge_beats_the_mean_and_its_band_covers(absorbed, model):
     assert (prediction.band, prediction.coverage()) == ("conformal", pytest.approx(0.9, abs=0.03))
 
 
+@pytest.mark.slow
 def test_repeats_do_not_leak_into_the_choice_of_penalty(absorbed):
     once = absorbed[0][:40]
     thrice = replace(once[np.arange(120) % 40], ids=None)
@@ -82,6 +83,7 @@ def test_unusable_spectra_are_listed(absorbed, model):
         quasar.fit_continuum(spectra, "ridge", predict=(1150, 1199))
 
 
+@pytest.mark.slow
 def test_the_mean_transmission_is_an_input(absorbed):
     spectra = absorbed[0][:40]
     plain, doubled = (

@@ -59,6 +59,7 @@ def test_the_truth_is_recovered_within_its_interval(absorbed, trained, use_fores
     assert np.nanmax(abs(forest.error * forest.continuum * np.sqrt(spectra.weights) - 1)) < 1e-12
 
 
+@pytest.mark.slow
 def test_flagged_spectra_do_not_shape_training(absorbed, trained):
     assert {name for name, _ in trained.left_out} >= set(absorbed[0].ids[:40])
     clean, test = quasar.fit_continuum(absorbed[0][40:400]), absorbed[0][-16:]
@@ -129,6 +130,7 @@ def test_what_has_no_continuum_says_why(bundled, absorbed):
         bundled.adjusted(predict=(1027, 1100))
 
 
+@pytest.mark.slow
 def test_noiseless_rest_frame_spectra_set_the_window():
     spectra, truth = quasar.simulate(60)
     clean = Spectra(spectra.wavelength, np.where(spectra.wavelength >= 1030, truth, np.nan))
@@ -248,6 +250,7 @@ def test_the_bundled_model_beats_qfa_on_other_continua(bundled, surveys):
     assert ours < 0.033 < theirs < 0.05
 
 
+@pytest.mark.slow
 def test_real_quasars_cross_fitted(surveys):
     spectra = read_spectra(surveys / "boss", catalog=surveys / "boss-catalog.fits.gz")
     spectra = spectra[spectra.redshift > 2.1]

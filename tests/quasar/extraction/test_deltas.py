@@ -35,6 +35,7 @@ def test_the_error_is_no_larger_than_that_of_piccas_method(mocks):
     assert ours < theirs
 
 
+@pytest.mark.slow
 def test_that_holds_on_other_continua(surveys):
     ours, theirs = delta_accuracy.errors_without_noise(
         *suzuki.mocks(surveys / "suzuki/table3.txt", 300)

@@ -12,7 +12,7 @@ from numpy.lib import format as npy_format
 from jaxml._core.arrays import float_type
 from jaxml.io.errors import about
 
-_SLAB = 2**22  # entries
+_SLAB = 2**23  # entries; enough for the smoother to apply one hat matrix, where it can
 
 
 def _mapped(path: Path) -> np.ndarray:

@@ -1,18 +1,22 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PYTEST := XLA_PYTHON_CLIENT_PREALLOCATE=false $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+INSTALL := $(BIN)/pip install -q
+SELECTED := -m "not slow"
 
-.PHONY: demo test test-all lint docs studies bench
+.PHONY: demo test test-all pytest lint docs studies bench
 
 demo: $(VENV)/.base
 	$(BIN)/jaxml continuum --demo -o results/demo
 
-test: lint
-	$(PYTEST) -m "not slow"
+test: lint pytest
 
-test-all: lint
-	$(PYTEST)
+test-all: SELECTED :=
+test-all: test
+
+pytest: $(VENV)/.test
+	XLA_PYTHON_CLIENT_PREALLOCATE=false \
+		$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal $(SELECTED)
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
@@ -36,5 +40,5 @@ EXTRA_docs := [docs]
 
 $(VENV)/.base $(VENV)/.test $(VENV)/.bench $(VENV)/.docs: $(VENV)/.%: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -q -e ".$(EXTRA_$*)"
+	$(INSTALL) -e ".$(EXTRA_$*)"
 	touch $@
